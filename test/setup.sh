@@ -1,11 +1,14 @@
 #!/bin/bash
 # Installs what the tests need on Debian 12, and does nothing when it is all there.
 #
-#   test/setup.sh [PART...]   parts: node, cluster, kernel, lint (default: all)
+#   test/setup.sh [PART...]   installs these parts, or without any those that `make test` needs
 #   test/setup.sh dir         prints the directory that holds the tools
 #
 # Debian packages are installed; everything else is unpacked under
 # $VIRTLET_LAB_CACHE, by default ~/.cache/virtlet-agent-lab.
+#
+# A part is a function part_NAME, here or in a file of test/setup.d. Such a file adds a part to the
+# default set with `default_parts+=(NAME)`, and may use this script's functions, $cache and $scratch.
 set -euo pipefail
 
 cache=${VIRTLET_LAB_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/virtlet-agent-lab}
@@ -143,13 +146,21 @@ part_kernel() {
 
 part_lint() { conda lint golangci-lint=$golangci; }
 
+default_parts=(node cluster kernel lint)
+here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+for file in "$here"/setup.d/*.sh; do
+	# shellcheck source=/dev/null
+	[ ! -e "$file" ] || . "$file"
+done
+
 if [ "${1:-}" = dir ]; then
 	echo "$cache"
 	exit
 fi
-[ $# -gt 0 ] || set -- node cluster kernel lint
+[ $# -gt 0 ] || set -- "${default_parts[@]}"
 for part; do
-	declare -F "part_$part" >/dev/null || die "no part named $part: there are node, cluster, kernel and lint"
+	declare -F "part_$part" >/dev/null ||
+		die "no part named $part; there are: $(compgen -A function part_ | cut -d_ -f2- | xargs)"
 done
 
 mkdir -p "$cache"
