@@ -132,7 +132,7 @@ func (e *Engine) runSlot(ctx context.Context, p *passState, s *slot) Result {
 	start := time.Now()
 	r, unmet := e.unmetNeed(s.check)
 	if !unmet {
-		r = e.inspect(memo.With(ctx, scope), s)
+		r = e.settled(ctx, s, e.inspect(memo.With(ctx, scope), s))
 		if r.repair != nil && !s.supporting && p.MayRepair != nil && p.MayRepair(r.printable()) {
 			r = s.backoff.pace(s.check, r, func() Result {
 				defer p.scope.Store(new(memo.Scope))
@@ -188,6 +188,23 @@ func (e *Engine) inspect(ctx context.Context, s *slot) Result {
 		r = CannotInspect.Found("%s", r.Message).WithRemedy("include the check that the message names, which gives the cause")
 	}
 	r.ID = s.check.ID
+	return r
+}
+
+// settleStep is the pause between the looks at a finding that may pass by itself.
+const settleStep = 200 * time.Millisecond
+
+// settled looks again for as long as a new finding asks, and returns what it saw last.
+func (e *Engine) settled(ctx context.Context, s *slot, r Result) Result {
+	before := s.latest.Load()
+	for waited := time.Duration(0); waited < r.settle && (before == nil || before.Reason != r.Reason); waited += settleStep {
+		select {
+		case <-ctx.Done():
+			return CannotInspect.Found("the inspection was interrupted").WithRemedy("run the agent again")
+		case <-time.After(settleStep):
+		}
+		r = e.inspect(memo.With(ctx, new(memo.Scope)), s)
+	}
 	return r
 }
 

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"virtlet-agent/internal/stall"
 )
 
 // grace lets a call that honours its context say what it was waiting for, and
@@ -20,7 +22,7 @@ func (s *slot) guard(ctx context.Context, limit time.Duration, what string, call
 	if s.stuck.Load() {
 		return DeadlinePassed.Found("an earlier run of this check is still stuck")
 	}
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := stall.WithTimeout(ctx, limit)
 	defer cancel()
 
 	var settled atomic.Bool // by whichever comes first: the return or the deadline
@@ -44,10 +46,12 @@ func (s *slot) guard(ctx context.Context, limit time.Duration, what string, call
 		return r
 	case <-ctx.Done():
 	}
+	late, cancel := stall.WithTimeout(context.WithoutCancel(ctx), max(grace, s.check.Grace))
+	defer cancel()
 	select {
 	case r := <-outcome:
 		return r
-	case <-time.After(max(grace, s.check.Grace)):
+	case <-late.Done():
 	}
 	s.stuck.Store(true)
 	if settled.Swap(true) {

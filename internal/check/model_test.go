@@ -175,3 +175,35 @@ func TestOnlyAMissedDeadlineNamesThePathsThatHang(t *testing.T) {
 		t.Errorf("with nothing hung: %+v", r)
 	}
 }
+
+func TestMergeGivesEachMeasurementOnce(t *testing.T) {
+	gauge := &Gauge{Name: "free", Labels: []string{"path"}}
+	r := OK("").With(gauge.At(1, "/a"), gauge.At(2, "/b"))
+	if got := Merge(r, r, dubious.Found("").With(gauge.At(1, "/a"))).Measurements; len(got) != 2 {
+		t.Errorf("%+v", got)
+	}
+}
+
+func TestAFaultThatPassesByItselfIsNeitherReportedNorRepaired(t *testing.T) {
+	passing := Reason{Name: "Passing", Status: StatusFail, Settle: time.Second}
+	for lasts, want := range map[time.Duration]string{900 * time.Millisecond: "a ok", time.Hour: "a fail Passing"} {
+		synctest.Test(t, func(t *testing.T) {
+			began, repaired := time.Now(), false
+			e := engineOf(&Check{ID: "a", Inspect: func(context.Context) Result {
+				if time.Since(began) >= lasts {
+					return OK("")
+				}
+				return Merge(OK(""), passing.Found("").WithRepair("fix", func(context.Context) error {
+					repaired = true
+					return nil
+				}))
+			}})
+			if got := verdicts(e.Run(t.Context(), Pass{MayRepair: repairAll})); got != want || repaired != (want != "a ok") {
+				t.Errorf("a fault of %v: %s; repaired: %v", lasts, got, repaired)
+			}
+			if e.Run(t.Context(), Pass{}); time.Since(began) != time.Second {
+				t.Errorf("two passes took %v: only a new fault waits", time.Since(began))
+			}
+		})
+	}
+}

@@ -1,8 +1,15 @@
 package check
 
-import "fmt"
+import (
+	"fmt"
+	"time"
+)
 
-// A Reason is one way in which a check does not hold, declared once as data.
+// BeforeKubeletRestart ends each remedy that restarts kubelet.
+const BeforeKubeletRestart = "first make sure that no pod here requires the label virtlet.cloud/vm-ready, " +
+	"because a kubelet that restarts kills running pods whose node selector no longer matches"
+
+// A Reason is one way in which a check does not pass, declared once as data.
 type Reason struct {
 	// Name is stable and in CamelCase.
 	Name   string
@@ -10,11 +17,14 @@ type Reason struct {
 	// Means describes the fault in general. Like Remedy, it is a clause without a full stop.
 	Means  string
 	Remedy string
+	// Settle is for a state that a healthy node shows for a moment, such as a file that is being replaced.
+	// The engine keeps looking for that long before it reports or repairs it.
+	Settle time.Duration
 }
 
 // Found reports the reason, with the evidence for it.
 func (r Reason) Found(format string, args ...any) Result {
-	return Result{Status: r.Status, Reason: r.Name, Remedy: r.Remedy, Message: fmt.Sprintf(format, args...)}
+	return Result{Status: r.Status, Reason: r.Name, Remedy: r.Remedy, Message: fmt.Sprintf(format, args...), settle: r.Settle}
 }
 
 // The reasons that any check can give.
@@ -22,7 +32,7 @@ var (
 	NeedUnmet = Reason{
 		Name: "NeedUnmet", Status: StatusSkip,
 		Means:  "a check that this one needs did not pass",
-		Remedy: "mend the check that the message names",
+		Remedy: "fix the check that the message names",
 	}
 	NoPrivilege = Reason{
 		Name: "NoPrivilege", Status: StatusUnknown,
@@ -32,7 +42,7 @@ var (
 	CannotInspect = Reason{
 		Name: "CannotInspect", Status: StatusUnknown,
 		Means:  "an error kept the agent from looking",
-		Remedy: "mend what the message names, then check again",
+		Remedy: "fix what the message names, then check again",
 	}
 	DeadlinePassed = Reason{
 		Name: "DeadlinePassed", Status: StatusUnknown,
@@ -46,8 +56,8 @@ var (
 	}
 	repairFailed = Reason{
 		Name: "RepairFailed", Status: StatusWarn,
-		Means:  "the check holds, but some upkeep that it attempted did not succeed",
-		Remedy: "mend what the message names, then run the agent again",
+		Means:  "the check passes, but some upkeep that it attempted did not succeed",
+		Remedy: "fix what the message names, then run the agent again",
 	}
 	diskFull = Reason{
 		Name:   "DiskFull",
@@ -67,7 +77,7 @@ var (
 	repairKeepsFailing = Reason{
 		Name:   "RepairKeepsFailing",
 		Means:  "a repair has failed several times in a row, so the run command tries it less and less often",
-		Remedy: "mend what the message names; the agent tries again within two minutes",
+		Remedy: "fix what the message names; the agent tries again within two minutes",
 	}
 )
 

@@ -63,6 +63,7 @@ type Result struct {
 	Tentative bool `json:"-"`
 
 	repair func(context.Context) error
+	settle time.Duration
 }
 
 func (r Result) missedDeadline() bool {
@@ -141,6 +142,9 @@ func Merge(healthy Result, findings ...Result) Result {
 	var repairs []func(context.Context) error
 	for _, f := range findings {
 		merged.Measurements = append(merged.Measurements, f.Measurements...)
+		if f.Status == merged.Status {
+			merged.settle = min(merged.settle, f.settle) // a fault that is certain does not wait for one that may pass
+		}
 		if f.Status.Troubled() {
 			messages = append(messages, f.Message)
 			if len(remedies) < listLimit && !slices.Contains(remedies, f.Remedy) {
@@ -151,6 +155,7 @@ func Merge(healthy Result, findings ...Result) Result {
 			actions, repairs = append(actions, f.Action), append(repairs, f.repair)
 		}
 	}
+	merged.Measurements = distinct(merged.Measurements)
 	if len(messages) > 0 {
 		merged.Message, merged.Remedy = joinSome(messages, "; "), strings.Join(remedies, "; ")
 	}
@@ -166,6 +171,17 @@ func Merge(healthy Result, findings ...Result) Result {
 			errs = append(errs, do(ctx))
 		}
 		return errors.Join(errs...)
+	})
+}
+
+// distinct keeps the first measurement of each series. Prometheus refuses a scrape that has one twice.
+func distinct(measurements []Measurement) []Measurement {
+	seen := make(map[string]bool, len(measurements))
+	return slices.DeleteFunc(measurements, func(m Measurement) bool {
+		series := fmt.Sprintf("%s%q", m.Name, m.Labels)
+		twice := seen[series]
+		seen[series] = true
+		return twice
 	})
 }
 
