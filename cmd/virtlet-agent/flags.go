@@ -14,6 +14,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 // nodeFlags are the flags of the commands that run checks.
@@ -24,9 +25,21 @@ type nodeFlags struct {
 	logMaxSize string
 }
 
-func addProfileFlag(flags *pflag.FlagSet, profile *env.Profile) {
-	*profile = env.Virtlet
-	flags.Var(profile, "profile", "kind of deployment: virtlet, openstack-helm or libvirt")
+type profileFlag struct{ p **profile.Profile }
+
+func (f profileFlag) String() string { return (*f.p).Name }
+func (profileFlag) Type() string     { return "name" }
+func (f profileFlag) Set(name string) error {
+	p, err := profile.Named(name)
+	if err == nil {
+		*f.p = p
+	}
+	return err
+}
+
+func addProfileFlag(flags *pflag.FlagSet, p **profile.Profile) {
+	*p = profile.Default()
+	flags.Var(profileFlag{p}, "profile", "kind of deployment: virtlet, openstack-helm or libvirt")
 }
 
 func addKubeconfigFlag(flags *pflag.FlagSet, path *string) {

@@ -43,14 +43,14 @@ func (f *format) Set(name string) error {
 // A report is the outcome of check or prepare. Its JSON form is a public interface.
 type report struct {
 	Node    string         `json:"node"`
-	Profile env.Profile    `json:"profile"`
+	Profile string         `json:"profile"`
 	Status  check.Status   `json:"status"`
 	DryRun  bool           `json:"dryRun,omitempty"`
 	Results []check.Result `json:"results"`
 }
 
 func newReport(e *env.Env, results []check.Result) report {
-	return report{Node: e.NodeName, Profile: e.Profile, Status: check.Worst(results), Results: results}
+	return report{Node: e.NodeName, Profile: e.Profile.Name, Status: check.Worst(results), Results: results}
 }
 
 func (r report) write(w io.Writer, f format) error {

@@ -1,40 +1,20 @@
 package env
 
 import (
-	"fmt"
-	"slices"
 	"time"
+
+	"virtlet-agent/internal/profile"
 )
 
-// A Profile is a kind of deployment.
-type Profile string
+// A Profile is a row of the table of profiles.
+type Profile = *profile.Profile
 
 // The profiles.
-const (
-	Virtlet       Profile = "virtlet"
-	OpenStackHelm Profile = "openstack-helm"
-	Libvirt       Profile = "libvirt"
+var (
+	Virtlet       = profile.Must("virtlet")
+	OpenStackHelm = profile.Must("openstack-helm")
+	Libvirt       = profile.Must("libvirt")
 )
-
-// profiles lists the profiles.
-var profiles = []Profile{Virtlet, OpenStackHelm, Libvirt}
-
-// InPod reports whether libvirtd runs in a pod, not as a service of the host's.
-func (p Profile) InPod() bool { return p != Libvirt }
-
-func (p Profile) String() string { return string(p) }
-
-// Type names the flag's value in help.
-func (Profile) Type() string { return "name" }
-
-// Set parses the flag's value.
-func (p *Profile) Set(name string) error {
-	if !slices.Contains(profiles, Profile(name)) {
-		return fmt.Errorf("the profiles are %v", profiles)
-	}
-	*p = Profile(name)
-	return nil
-}
 
 // A Mode is the command that drives the checks.
 type Mode int

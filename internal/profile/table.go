@@ -1,0 +1,45 @@
+package profile
+
+// Directories that more than one row, or other code, names.
+const (
+	// DefaultPool is the directory of libvirt's default storage pool.
+	DefaultPool = "/var/lib/libvirt/images"
+	// ConsoleLogDir is where Virtlet keeps a directory of console logs for each pod.
+	ConsoleLogDir = "/var/log/virtlet/vms"
+
+	qemuLogs    = "/var/log/libvirt/qemu"
+	sockets     = "/run/libvirt"
+	definitions = "/etc/libvirt/qemu"
+)
+
+// The first row is the default.
+var table = []*Profile{
+	{
+		Name:       "virtlet",
+		Features:   Libvirt | LibvirtInPod | VMPods | Virtlet,
+		StateDirs:  []string{DefaultPool, sockets, definitions, "/var/lib/virtlet/images", "/var/lib/virtlet/volumes"},
+		LogDirs:    []string{qemuLogs, ConsoleLogDir},
+		SharedDirs: []string{"/var/lib/virtlet", "/run/netns"},
+		DiskDirs:   []string{"/var/lib/virtlet/volumes", DefaultPool, qemuLogs, ConsoleLogDir, "/var/log/pods"},
+		QEMU:       &User{UID: 64055, Source: "Virtlet's image"},
+		NodeLabel:  Label{"extraRuntime", "virtlet"},
+	},
+	{
+		Name:       "openstack-helm",
+		Features:   Libvirt | LibvirtInPod | Nova,
+		StateDirs:  []string{DefaultPool, sockets, definitions, "/var/lib/nova"},
+		LogDirs:    []string{qemuLogs},
+		SharedDirs: []string{"/var/lib/libvirt", "/var/lib/nova"},
+		DiskDirs:   []string{"/var/lib/nova/instances", DefaultPool, qemuLogs},
+		QEMU:       &User{UID: 42424, MoreGroups: true, Source: "OpenStack-Helm's image"},
+		NodeLabel:  Label{"openstack-compute-node", "enabled"},
+	},
+	{
+		Name:      "libvirt",
+		Features:  Libvirt,
+		StateDirs: []string{DefaultPool, sockets, definitions},
+		LogDirs:   []string{qemuLogs},
+		DiskDirs:  []string{DefaultPool, qemuLogs},
+		NodeLabel: Label{"virtlet.cloud/libvirt", "true"},
+	},
+}
