@@ -26,6 +26,7 @@ type API struct {
 	Server *Proc
 
 	node      *Node
+	release   Release
 	ca, admin identity
 	client    *http.Client
 }
@@ -33,12 +34,12 @@ type API struct {
 // StartAPI starts etcd and the API server, and returns once they are ready. No Node exists yet.
 func (n *Node) StartAPI() *API {
 	n.t.Helper()
-	a := n.launchAPI()
+	a := n.launchAPI(currentRelease)
 	a.awaitReady()
 	return a
 }
 
-func (n *Node) launchAPI() *API {
+func (n *Node) launchAPI(release Release) *API {
 	t := n.t
 	t.Helper()
 	require(t, "API server", cachePath("kubernetes", "bin", "etcd"), cachePath("kubernetes", "bin", "kube-apiserver"))
@@ -46,7 +47,7 @@ func (n *Node) launchAPI() *API {
 		"--listen-client-urls=http://127.0.0.1:2379", "--advertise-client-urls=http://127.0.0.1:2379",
 		"--listen-peer-urls=http://127.0.0.1:2380")
 
-	a := &API{node: n, ca: newAuthority(t)}
+	a := &API{node: n, release: release, ca: newAuthority(t)}
 	a.admin = a.ca.issue(t, "admin", "system:masters")
 	n.write(pkiDir+"ca.crt", a.ca.certPEM, 0o644)
 	for name, id := range map[string]identity{"admin": a.admin, "server": a.ca.issue(t, "kube-apiserver")} {
@@ -65,17 +66,19 @@ func (n *Node) launchAPI() *API {
 
 func (a *API) launchServer() {
 	a.node.t.Helper()
-	// Collecting garbage less often saves a good part of the CPU time that starting takes.
-	a.Server = a.node.Env("GOGC=400").Start("kube-apiserver", "--etcd-servers=http://127.0.0.1:2379",
-		"--advertise-address="+NodeIP, "--secure-port=443", "--service-cluster-ip-range="+apiServiceIP+"/24",
-		"--tls-cert-file="+pkiDir+"server.crt", "--tls-private-key-file="+pkiDir+"server.key", "--client-ca-file="+pkiDir+"ca.crt",
+	command := []string{
+		"kube-apiserver", "--etcd-servers=http://127.0.0.1:2379",
+		"--advertise-address=" + NodeIP, "--secure-port=443", "--service-cluster-ip-range=" + apiServiceIP + "/24",
+		"--tls-cert-file=" + pkiDir + "server.crt", "--tls-private-key-file=" + pkiDir + "server.key", "--client-ca-file=" + pkiDir + "ca.crt",
 		"--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction", "--allow-privileged",
-		"--service-account-issuer=https://kubernetes.default.svc",
-		"--service-account-key-file="+pkiDir+"server.key", "--service-account-signing-key-file="+pkiDir+"server.key",
-		"--kubelet-client-certificate="+pkiDir+"admin.crt", "--kubelet-client-key="+pkiDir+"admin.key",
+		"--service-account-key-file=" + pkiDir + "server.key",
+		"--kubelet-client-certificate=" + pkiDir + "admin.crt", "--kubelet-client-key=" + pkiDir + "admin.key",
 		"--kubelet-preferred-address-types=InternalIP",
 		"--watch-cache=false", // The cache needs progress reports that older releases of etcd do not send.
-		"--audit-policy-file="+auditPolicyPath, "--audit-log-path="+auditLogPath)
+		"--audit-policy-file=" + auditPolicyPath, "--audit-log-path=" + auditLogPath,
+	}
+	// Collecting garbage less often saves a good part of the CPU time that starting takes.
+	a.Server = a.node.Env("GOGC=400").Start(append(command, a.release.apiServerFlags()...)...)
 }
 
 func (a *API) awaitReady() {

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -24,22 +25,17 @@ var kubeletSysctls = map[string]string{
 // Storage is memory here, so nothing is evicted for the lack of it.
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-containerRuntimeEndpoint: unix://` + ContainerdSocket + `
 authentication: {x509: {clientCAFile: ` + pkiDir + `ca.crt}}
 cgroupDriver: cgroupfs
-failCgroupV1: false
 failSwapOn: false
 protectKernelDefaults: true
 makeIPTablesUtilChains: false
 oomScoreAdj: 0
 maxOpenFiles: %s
-localStorageCapacityIsolation: false
 imageGCHighThresholdPercent: 100
 evictionHard: {memory.available: 10Mi}
 clusterDNS: [10.96.0.10]
 nodeStatusUpdateFrequency: 2s
-featureGates: {KubeletCrashLoopBackOffMax: true}
-crashLoopBackOff: {maxContainerRestartPeriod: 1s}
 `
 
 const containerdConfig = `version = 2
@@ -64,6 +60,10 @@ type Cluster struct {
 	*Node
 	*API
 	Kubelet, Containerd *Proc
+	// KubeletCommand started the first kubelet.
+	KubeletCommand []string
+
+	whole *Cluster // the one that outlives subtests
 }
 
 // KubeletFlags adds to the command line of a cluster's kubelet, such as --node-labels.
@@ -73,6 +73,17 @@ func KubeletFlags(flags ...string) Option {
 
 // NewCluster starts a cluster lab that lasts until the test ends, and returns once pods can be run.
 func NewCluster(t T, options ...Option) *Cluster {
+	t.Helper()
+	return newCluster(t, currentRelease, options)
+}
+
+// NewOldCluster is NewCluster with every program of an old release, kubectl included.
+func NewOldCluster(t T, release Release, options ...Option) *Cluster {
+	t.Helper()
+	return newCluster(t, release, append([]Option{WithKubelets(t, release)}, options...))
+}
+
+func newCluster(t T, release Release, options []Option) *Cluster {
 	t.Helper()
 	requireRoot(t, "cluster lab")
 	require(t, "cluster lab", "/usr/bin/containerd", "/usr/sbin/runc", cachePath("kubernetes", "bin", "kubelet"))
@@ -87,51 +98,83 @@ func NewCluster(t T, options ...Option) *Cluster {
 	}
 
 	n := newNode(t, o)
+	if release != currentRelease {
+		n.Sh("ln -sf " + release.Program("kube*") + " /usr/bin") // which comes first on PATH
+	}
 	// With the Service's address on the node itself, no kube-proxy is needed.
 	n.Must("ip", "address", "add", apiServiceIP+"/32", "dev", "lo")
-	c := &Cluster{Node: n, API: n.launchAPI()}
+	c := &Cluster{Node: n, API: n.launchAPI(release)}
+	c.whole = c
 	c.Containerd = n.StartContainerd()
 	for _, image := range images {
 		n.Stdin(string(image)).Must("ctr", "--namespace=k8s.io", "images", "import", "-")
 	}
 	c.awaitReady()
 
-	n.WriteFile(KubeletConfig, fmt.Sprintf(kubeletConfig, n.Sh("ulimit -Hn")))
-	c.Kubelet = n.Start(append([]string{
+	config, flags := release.kubeletSettings()
+	n.WriteFile(KubeletConfig, fmt.Sprintf(kubeletConfig, n.Sh("ulimit -Hn"))+config)
+	c.KubeletCommand = slices.Concat([]string{
 		"kubelet", "--config=" + KubeletConfig, "--node-ip=" + NodeIP,
 		"--kubeconfig=" + c.UserKubeconfig("system:node:"+NodeName, "system:nodes"),
-	}, o.kubeletFlags...)...)
-	control := []string{"--kubeconfig=" + AdminKubeconfig, "--leader-elect=false", "--secure-port=0"}
-	n.Start(append([]string{"kube-scheduler"}, control...)...)
+	}, flags, o.kubeletFlags)
+	c.Kubelet = n.Start(c.KubeletCommand...)
+	n.Start(append([]string{"kube-scheduler"}, release.controllerFlags()...)...)
 	n.Start(append([]string{
-		"kube-controller-manager", "--root-ca-file=" + pkiDir + "ca.crt", "--service-account-private-key-file=" + pkiDir + "server.key",
+		"kube-controller-manager", "--root-ca-file=" + pkiDir + "ca.crt",
+		"--service-account-private-key-file=" + pkiDir + "server.key",
 		"--flex-volume-plugin-dir=/var/lib/controller-manager", // A real control plane does not see a node's drivers.
-	}, control...)...)
+	}, release.controllerFlags()...)...)
 
 	c.Kubelet.Await("the node to take pods", func() bool {
-		return c.Condition(NodeName, corev1.NodeReady).Status == corev1.ConditionTrue && len(c.GetNode(NodeName).Spec.Taints) == 0
+		ready := c.Condition(NodeName, corev1.NodeReady).Status == corev1.ConditionTrue
+		return ready && len(c.GetNode(NodeName).Spec.Taints) == 0
 	})
 	for _, namespace := range []string{"default", "kube-system"} {
-		Eventually(t, "the controllers to furnish namespace "+namespace, func() bool {
-			path := "/api/v1/namespaces/" + namespace
-			return Get[corev1.ServiceAccount](c.API, path+"/serviceaccounts/default") != nil &&
-				Get[corev1.ConfigMap](c.API, path+"/configmaps/kube-root-ca.crt") != nil
-		})
+		Eventually(t, "the credentials for pods in "+namespace, func() bool { return c.hasPodCredentials(namespace) })
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("state of the cluster:\n%s", n.Run("sh", "-c", `kubectl get pods -A -o wide; kubectl events -A | tail -n 25
+			t.Logf("state of the cluster:\n%s", n.Run("sh", "-c", `kubectl get pods -A -o wide
+				kubectl get events -A --sort-by=.metadata.creationTimestamp | tail -n 25
 				find /var/log/pods -name '*.log' -size +0 | sort | tail -n 8 | xargs -r tail -v -n 10`).Stdout)
 		}
 	})
 	return c
 }
 
+func (c *Cluster) hasPodCredentials(namespace string) bool {
+	path := "/api/v1/namespaces/" + namespace
+	account := Get[corev1.ServiceAccount](c.API, path+"/serviceaccounts/default")
+	if c.release < 21 {
+		return account != nil && len(account.Secrets) > 0
+	}
+	return account != nil && Get[corev1.ConfigMap](c.API, path+"/configmaps/kube-root-ca.crt") != nil
+}
+
+// RestartKubelet replaces kubelet with this command, for the rest of the cluster's life.
+// It returns once a new pod has become ready, by when kubelet has admitted or rejected the old ones.
+func (c *Cluster) RestartKubelet(command ...string) {
+	c.t.Helper()
+	c.Kubelet.Kill()
+	c.Kubelet = c.whole.Start(command...)
+	c.whole.Kubelet = c.Kubelet
+	name := fmt.Sprintf("after-restart-%d", c.Kubelet.PID)
+	c.Apply(fmt.Sprintf(`apiVersion: v1
+kind: Pod
+metadata: {name: %s}
+spec: {nodeName: %s, hostNetwork: true, containers: [{name: c, image: %s}]}
+`, name, NodeName, ToolboxImage))
+	c.Kubelet.Await("kubelet to start a pod", func() bool { return PodReady(c.GetPod("default", name)) })
+	c.Kubectl("delete", "pod", name, "--wait=false")
+}
+
 // Subtest is For with all the methods of a cluster, so that one cluster serves many subtests.
 func (c *Cluster) Subtest(t T) *Cluster {
 	node, api := *c.Node, *c.API
 	node.Shell, api.node = c.For(t), &node
-	return &Cluster{Node: &node, API: &api, Kubelet: c.Kubelet, Containerd: c.Containerd}
+	sub := *c
+	sub.Node, sub.API = &node, &api
+	return &sub
 }
 
 // StartContainerd starts containerd, with a working CNI network, and returns once it answers.
