@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/env"
 )
 
 var (
@@ -48,6 +49,10 @@ var (
 	}
 )
 
+// Neutron's init container writes its own count without looking, and the kernel refuses any but the present one.
+const neutronFirst = "if Neutron's chart sets up this PF, drop --sriov-vfs or make it equal to its num_vfs, " +
+	"since neutron-sriov-agent-init fails on any other count; otherwise "
+
 // countFaults compares a card with what --sriov-vfs asks of it, under one name or more.
 func (n *node) countFaults(c *card, names []string) []check.Result {
 	name, want, have := names[0], n.VFs[names[0]], len(c.vfs)
@@ -69,6 +74,9 @@ func (n *node) countFaults(c *card, names []string) []check.Result {
 	default:
 		fault = vfsNotCreated.Found("%s has no VFs, and should have %d", name, want).
 			WithRepair("create "+counted(want)+" on "+name, func(ctx context.Context) error { return n.create(ctx, c, want) })
+	}
+	if n.Profile == env.OpenStackHelm && (fault.Reason == vfsNotCreated.Name || fault.Reason == tooFewVFs.Name) {
+		fault.Remedy = neutronFirst + fault.Remedy
 	}
 	return []check.Result{fault}
 }

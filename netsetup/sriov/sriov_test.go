@@ -243,3 +243,15 @@ func TestAStuckWriteIsLeftBehindAndNotRepeated(t *testing.T) {
 		t.Errorf("a second writer was started: %v", err)
 	}
 }
+
+func TestAdviceToChangeACountNamesNeutronUnderItsProfile(t *testing.T) {
+	for have, verdict := range map[int]string{0: "fail VFsNotCreated", 1: "warn TooFewVFs"} {
+		s := tree{t, t.TempDir()}
+		s.card("0000:03", "eth0", have)
+		asked := map[string]int{"eth0": 4}
+		want(t, s.node(env.OpenStackHelm, asked).inspectVFs(t.Context()), verdict, "equal to its num_vfs")
+		if r := s.node(env.Libvirt, asked).inspectVFs(t.Context()); strings.Contains(r.Remedy, "Neutron") {
+			t.Errorf("a plain host is told: %s", r.Remedy)
+		}
+	}
+}
