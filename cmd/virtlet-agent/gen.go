@@ -55,7 +55,7 @@ The flags of "run" are accepted too, and go into the manifest.`,
 func genPatchCommand() *cobra.Command {
 	var flags agentFlags
 	var file, namespace, name string
-	var sidecar, rbac bool
+	var sidecar, rbac, all bool
 	cmd := &cobra.Command{
 		Use:   "patch -f FILE",
 		Short: "Print a patch that puts the agent into an existing DaemonSet",
@@ -68,7 +68,7 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 		Example: `  kubectl -n kube-system get daemonset virtlet -o yaml > virtlet.yaml
   virtlet-agent gen patch -f virtlet.yaml --rbac | kubectl apply -f -
   virtlet-agent gen patch -f virtlet.yaml > patch.yaml
-  kubectl -n kube-system patch daemonset virtlet --patch-file patch.yaml`,
+  kubectl -n kube-system patch daemonset virtlet --patch "$(cat patch.yaml)"`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if file == "" {
@@ -78,17 +78,21 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 			if err != nil {
 				return err
 			}
-			target, err := readInput(cmd, file, func(r io.Reader) (manifest.Target, error) {
-				return manifest.ReadTarget(r, agent.Profile, namespace, name)
+			targets, err := readInput(cmd, file, func(r io.Reader) ([]manifest.Target, error) {
+				if all {
+					return manifest.ReadTargets(r, agent.Profile, namespace)
+				}
+				target, err := manifest.ReadTarget(r, agent.Profile, namespace, name)
+				return []manifest.Target{target}, err
 			})
 			if err != nil {
 				return err
 			}
-			generate := target.Patch
+			generate := manifest.Patches
 			if rbac {
-				generate = target.Permissions
+				generate = manifest.Permissions
 			}
-			output, err := generate(agent, sidecar)
+			output, err := generate(targets, agent, sidecar)
 			if err != nil {
 				return err
 			}
@@ -99,6 +103,8 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 	cmd.Flags().StringVarP(&file, "filename", "f", "", "YAML or JSON `file` that holds the DaemonSet, or - for standard input")
 	cmd.Flags().StringVarP(&namespace, "namespace", "n", "", "`namespace` of the DaemonSet (default: as in the file)")
 	cmd.Flags().StringVar(&name, "name", "", "`name` of the DaemonSet, if the file holds several")
+	cmd.Flags().BoolVar(&all, "all", false, "take every DaemonSet of the file that fits the profile; kustomize can apply the result")
+	cmd.MarkFlagsMutuallyExclusive("all", "name")
 	cmd.Flags().BoolVar(&sidecar, "sidecar", false, "also add a container for run")
 	cmd.Flags().BoolVar(&rbac, "rbac", false, "print, in place of the patch, the permissions that its containers need")
 	return cmd

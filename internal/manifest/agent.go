@@ -218,6 +218,16 @@ func (a Agent) keyringNotes(pod podSpec) []string {
 	return []string{"No volume holds the file of --ceph-keyring, so the agent will not find it. Mount it yourself, or use --ceph-keyring-secret."}
 }
 
+// sriovNotes warns of the other program that creates VFs on a compute node.
+func (a Agent) sriovNotes() []string {
+	createsVFs := slices.ContainsFunc(a.RunArgs, func(arg string) bool { return strings.HasPrefix(arg, "--sriov-vfs=") })
+	if !createsVFs || a.Profile != env.OpenStackHelm {
+		return nil
+	}
+	return []string{"WARNING: if Neutron's chart has the same PF in network.interface.sriov, --sriov-vfs must equal its num_vfs " +
+		"(by default, one less than the card's limit). Otherwise neutron-sriov-agent-init fails, and libvirt's pod may wait for it."}
+}
+
 func fromField(name, path string) envVar {
 	v := envVar{Name: name}
 	v.ValueFrom.FieldRef.FieldPath = path

@@ -77,7 +77,7 @@ func DaemonSet(a Agent, p Placement) (Output, error) {
 	if err != nil {
 		return Output{}, err
 	}
-	notes = append(notes, a.keyringNotes(pod)...)
+	notes = slices.Concat(notes, a.keyringNotes(pod), a.sriovNotes())
 	run.Ports = []port{{Name: "metrics", ContainerPort: run.LivenessProbe.HTTPGet.Port.IntValue()}}
 	if a.Profile == env.Virtlet {
 		// Before 1.1, Virtlet leaves no config.sh from which to learn these.

@@ -10,75 +10,80 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 )
 
-// inputLimit leaves room for a whole rendered chart.
-const inputLimit = 16 << 20
-
-// readText reads a file as an editor saved it or a shell redirected it.
-func readText(r io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(r, inputLimit+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(data) > inputLimit {
-		return nil, fmt.Errorf("it is larger than the limit of %d MiB", inputLimit>>20)
-	}
-	data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return data, err
-}
-
 // A Target is the DaemonSet to be patched.
-type Target struct{ ds daemonSet }
+type Target struct {
+	ds daemonSet
+	// namespace is where the DaemonSet is. Helm's output, for one, does not say.
+	namespace string
+}
 
 // ReadTarget finds a DaemonSet among the objects of a YAML or JSON file. Of
 // several it takes the one with the name or, without one, that of the profile.
 // The namespace, if given, is where the DaemonSet is.
 func ReadTarget(r io.Reader, profile env.Profile, namespace, name string) (Target, error) {
-	text, err := readText(r)
+	targets, err := readTargets(r, namespace, func(all []daemonSet) ([]daemonSet, error) {
+		ds, err := choose(all, profile, namespace, name)
+		return []daemonSet{ds}, err
+	})
 	if err != nil {
 		return Target{}, err
+	}
+	return targets[0], nil
+}
+
+// ReadTargets finds every DaemonSet of the profile in a file. A chart makes one for each group of nodes.
+func ReadTargets(r io.Reader, profile env.Profile, namespace string) ([]Target, error) {
+	return readTargets(r, namespace, func(all []daemonSet) ([]daemonSet, error) {
+		found := fitting(matching(all, namespace, ""), profile)
+		if len(found) == 0 {
+			return nil, fmt.Errorf("none of its DaemonSets fits --profile %s and --namespace: %s", profile, listNames(all))
+		}
+		return found, nil
+	})
+}
+
+func readTargets(r io.Reader, namespace string, pick func([]daemonSet) ([]daemonSet, error)) ([]Target, error) {
+	text, err := readText(r)
+	if err != nil {
+		return nil, err
+	}
+	if countItems(text) > itemLimit {
+		return nil, errTooManyItems
 	}
 	all, err := decodeDaemonSets(text)
 	if err != nil {
-		return Target{}, explain(text, err)
+		return nil, explain(text, err)
 	}
-	ds, err := choose(all, profile, namespace, name)
+	picked, err := pick(all)
 	if err != nil {
-		return Target{}, err
+		return nil, err
 	}
-	if ds.Metadata.Namespace == "" {
-		ds.Metadata.Namespace = namespace
+	var targets []Target
+	for _, ds := range picked {
+		t := Target{ds, cmp.Or(ds.Metadata.Namespace, namespace)}
+		if err := t.validate(); err != nil {
+			return nil, explain(text, err)
+		}
+		targets = append(targets, t)
 	}
-	if err := ds.validate(); err != nil {
-		return Target{}, explain(text, err)
-	}
-	return Target{ds}, nil
+	return targets, nil
 }
 
 func decodeDaemonSets(text []byte) ([]daemonSet, error) {
 	var all []daemonSet
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
-	for number := 1; ; number++ {
-		var document json.RawMessage
-		err := decoder.Decode(&document)
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			// The decoder quotes a bad separator's whole line, which could hold a key.
-			if strings.Contains(err.Error(), "document separator") {
-				err = errors.New("there is text after ---, on the same line; the file may have lost its line breaks")
-			}
-			return nil, fmt.Errorf("document %d: %w", number, err)
+	number := 0
+	for document, err := range documents(text) {
+		number++
+		var found []daemonSet
+		if err == nil {
+			found, err = daemonSetsIn(document, "")
 		}
-		found, err := daemonSetsIn(document, "")
 		if err != nil {
 			return nil, fmt.Errorf("document %d: %w", number, err)
 		}
@@ -92,9 +97,6 @@ func decodeDaemonSets(text []byte) ([]daemonSet, error) {
 
 // daemonSetsIn looks into one object. The items of a DaemonSetList do not repeat their kind.
 func daemonSetsIn(document json.RawMessage, impliedKind string) ([]daemonSet, error) {
-	if len(document) == 0 {
-		return nil, nil
-	}
 	object := struct {
 		Kind  string            `json:"kind"`
 		Items []json.RawMessage `json:"items"`
@@ -151,51 +153,63 @@ func isTemplate(text string) bool {
 	return strings.Contains(text, "{{") || strings.Contains(text, "{%")
 }
 
-func choose(all []daemonSet, profile env.Profile, namespace, name string) (daemonSet, error) {
-	names := func(sets []daemonSet) string {
-		var names []string
-		for _, ds := range sets {
-			names = append(names, strings.TrimPrefix(ds.Metadata.Namespace+"/"+ds.Metadata.Name, "/"))
-		}
-		return check.List(names)
+func listNames(sets []daemonSet) string {
+	var names []string
+	for _, ds := range sets {
+		names = append(names, strings.TrimPrefix(ds.Metadata.Namespace+"/"+ds.Metadata.Name, "/"))
 	}
-	matching := slices.DeleteFunc(slices.Clone(all), func(ds daemonSet) bool {
+	return check.List(names)
+}
+
+func matching(all []daemonSet, namespace, name string) []daemonSet {
+	return slices.DeleteFunc(slices.Clone(all), func(ds daemonSet) bool {
 		m := ds.Metadata
 		return name != "" && m.Name != name || namespace != "" && m.Namespace != "" && m.Namespace != namespace
 	})
-	if len(matching) == 0 {
-		return daemonSet{}, fmt.Errorf("--name and --namespace match none of its DaemonSets: %s", names(all))
+}
+
+// fitting returns the DaemonSets that run the profile's libvirtd.
+func fitting(all []daemonSet, profile env.Profile) []daemonSet {
+	return slices.DeleteFunc(slices.Clone(all), func(ds daemonSet) bool {
+		pod := ds.Spec.Template.Spec
+		hasLibvirt := named(pod.Containers, "libvirt") != nil
+		return pod.isVirtlet() != (profile == env.Virtlet) || !pod.isVirtlet() && !hasLibvirt
+	})
+}
+
+func choose(all []daemonSet, profile env.Profile, namespace, name string) (daemonSet, error) {
+	found := matching(all, namespace, name)
+	if len(found) == 0 {
+		return daemonSet{}, fmt.Errorf("--name and --namespace match none of its DaemonSets: %s", listNames(all))
 	}
-	if len(matching) > 1 {
-		fitting := slices.DeleteFunc(slices.Clone(matching), func(ds daemonSet) bool {
-			pod := ds.Spec.Template.Spec
-			hasLibvirt := named(pod.Containers, "libvirt") != nil
-			return pod.isVirtlet() != (profile == env.Virtlet) || !pod.isVirtlet() && !hasLibvirt
-		})
-		if len(fitting) != 1 {
-			return daemonSet{}, fmt.Errorf("choose one of its DaemonSets with --name and --namespace: %s", names(matching))
+	if len(found) > 1 {
+		fit := fitting(found, profile)
+		if len(fit) != 1 {
+			return daemonSet{}, fmt.Errorf("choose one of its DaemonSets with --name and --namespace: %s", listNames(found))
 		}
-		matching = fitting
+		found = fit
 	}
 
-	switch ds := matching[0]; {
+	switch ds := found[0]; {
 	case profile == env.Virtlet && !ds.Spec.Template.Spec.isVirtlet():
-		return daemonSet{}, fmt.Errorf("the DaemonSet %s is not Virtlet's: it has no container named virtlet, and runs no %s; choose --profile openstack-helm or libvirt", names(matching), prepareScript)
+		return daemonSet{}, fmt.Errorf("the DaemonSet %s is not Virtlet's: it has no container named virtlet, and runs no %s; "+
+			"choose --profile openstack-helm or libvirt", listNames(found), prepareScript)
 	case profile != env.Virtlet && ds.Spec.Template.Spec.isVirtlet():
-		return daemonSet{}, fmt.Errorf("the DaemonSet %s is Virtlet's, which would lose its config.sh and its driver under --profile %s", names(matching), profile)
+		return daemonSet{}, fmt.Errorf("the DaemonSet %s is Virtlet's, which would lose its config.sh and its driver under --profile %s",
+			listNames(found), profile)
 	default:
 		return ds, nil
 	}
 }
 
 // validate looks at what goes from the DaemonSet into the output.
-func (ds daemonSet) validate() error {
-	pod := ds.Spec.Template.Spec
+func (t Target) validate() error {
+	pod := t.ds.Spec.Template.Spec
 	if len(pod.Containers) == 0 {
 		return errors.New("the DaemonSet has no containers")
 	}
 	for _, stage := range []string{"alpha", "beta"} {
-		if annotation := "pod." + stage + ".kubernetes.io/init-containers"; ds.Spec.Template.Metadata.Annotations[annotation] != "" {
+		if annotation := "pod." + stage + ".kubernetes.io/init-containers"; t.ds.Spec.Template.Metadata.Annotations[annotation] != "" {
 			return fmt.Errorf("the annotation %s overrides initContainers before Kubernetes 1.8: move its containers to that field, and remove it", annotation)
 		}
 	}
@@ -209,10 +223,10 @@ func (ds daemonSet) validate() error {
 			}
 		}
 	}
-	m := ds.Metadata
+	m := t.ds.Metadata
 	return cmp.Or(
 		invalid("the DaemonSet's name", m.Name, validation.IsDNS1123Subdomain(m.Name)),
-		invalid("the namespace", m.Namespace, validation.IsDNS1123Label(cmp.Or(m.Namespace, "default"))),
+		invalid("the namespace", t.namespace, validation.IsDNS1123Label(cmp.Or(t.namespace, "default"))),
 		invalid("the service account", pod.account(), validation.IsDNS1123Subdomain(pod.account())),
 	)
 }

@@ -1,6 +1,8 @@
 package manifest
 
 import (
+	"fmt"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -83,4 +85,43 @@ func FuzzPatch(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestCostlyInputIsRefusedBeforeItIsExpanded(t *testing.T) {
+	long := strings.Repeat("x", 100_000)
+	laughs := "a0: &a0 [x, x]\n"
+	for i := 1; i < 60; i++ {
+		laughs += fmt.Sprintf("a%d: &a%d [*a%d, *a%d]\n", i, i, i-1, i-1)
+	}
+	aliases := func(count int) string { return "a: &a " + long + "\nb: [" + strings.Repeat("*a,", count) + "]\n" }
+	for name, test := range map[string]struct {
+		text string
+		want error
+	}{
+		"many aliases of a long text":      {aliases(1000), errAliases},
+		"a few in each of many documents":  {strings.Repeat(aliases(100)+"---\n", 10), errAliases},
+		"after a document in JSON":         {`{"kind": "Service"}` + "\n---\n" + aliases(1000), errAliases},
+		"aliases of aliases":               {laughs, errAliases},
+		"an alias of itself":               {"a: &a [*a]\n", errAliases},
+		"millions of list items":           {"[" + strings.Repeat("a,", 2_000_000) + "]", errTooManyItems},
+		"millions of containers in JSON":   {`{"kind":"DaemonSet","spec":{"template":{"spec":{"containers":[` + strings.Repeat("{},", 1_000_000) + "{}]}}}}", errTooManyItems},
+		"millions of lines that end in CR": {strings.Repeat("-\r", 2_000_000), errTooManyItems},
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, err := ReadTarget(strings.NewReader(test.text), env.Virtlet, "", "")
+		runtime.ReadMemStats(&after)
+		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), test.want.Error()) || allocated > 200 {
+			t.Errorf("%s: got %v after %d MiB, want %v", name, err, allocated, test.want)
+		}
+	}
+}
+
+func TestOrdinaryAliasesAreFollowed(t *testing.T) {
+	const literal = "{name: CEPH_CINDER_USER, value: cinder}"
+	aliased := shape("openstack-helm", literal, "{<<: *user}", "metadata: {name: openstack-helm}", "x-user: &user "+literal+"\nmetadata: {name: openstack-helm}")
+	a := agentOf(env.OpenStackHelm)
+	if got, want := patchOf(aliased, a, true).Text, patchOf(shape("openstack-helm"), a, true).Text; string(got) != string(want) {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
 }

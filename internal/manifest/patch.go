@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -20,14 +21,12 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 		return Output{}, err
 	}
 	pod := t.ds.Spec.Template.Spec
-	notes := []string{t.rolloutWarning(a.Profile)}
+	notes := append([]string{t.rolloutWarning(a.Profile)}, a.sriovNotes()...)
 	change := podSpec{HostPID: true, Tolerations: pod.toleratingTaint()}
 	if !pod.HostPID {
 		notes = append(notes, "The patch turns on hostPID, which all containers of the pod share.")
 	}
 
-	// The merged lists take the patch's order, so every container is named.
-	change.InitContainers, change.Containers = namesOf(pod.InitContainers), namesOf(pod.Containers)
 	prepare := a.container(prepareName, []string{"/virtlet-agent", "prepare"}, a.PrepareArgs)
 	if a.Profile == env.Virtlet {
 		prepare.Command = []string{prepareScript}
@@ -46,11 +45,9 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 			notes = append(notes, "The old init container also set up the CRI proxy, and the agent does not. Nodes that have it keep it; for new ones, use `virtlet-agent gen criproxy`.")
 		}
 	}
-	if old.Name == "" {
-		change.InitContainers = slices.Insert(change.InitContainers, 0, prepare) // the others may need shared mounts
-	} else {
-		*named(change.InitContainers, old.Name) = prepare
-	}
+	// A merge puts a new container first, and the others may need the mounts that it shares. They
+	// are not named: if a chart's values dropped one, the patch would bring it back without an image.
+	change.InitContainers = []container{prepare}
 
 	if sidecar {
 		sidecarNotes, err := pod.addSidecar(&change, a)
@@ -68,8 +65,8 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 		}
 	}
 
-	// With a header, kustomize can use the patch too. An old group is left out,
-	// because kubectl may send the patch to a newer one.
+	// With a header, kustomize can use the patch too, so the namespace is as in the file.
+	// An old group is left out, because kubectl may send the patch to a newer one.
 	patch := daemonSet{header: header{Kind: "DaemonSet", Metadata: metadata{Name: t.ds.Metadata.Name, Namespace: t.ds.Metadata.Namespace}}}
 	if t.ds.APIVersion == "apps/v1" {
 		patch.APIVersion = t.ds.APIVersion
@@ -77,12 +74,48 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 	patch.Spec.Template.Spec = change
 	var s stream
 	add(&s, patch)
-	return s.output(append(notes, fmt.Sprintf("Apply it with `%s --patch-file FILE`.", t.kubectlPatch()))...)
+	return s.output(notes...)
+}
+
+// Patches returns the patch of each target.
+func Patches(targets []Target, a Agent, sidecar bool) (Output, error) {
+	output, err := forEach(targets, func(t Target) (Output, error) { return t.Patch(a, sidecar) })
+	howTo := "These patches are for kustomize. kubectl patch takes one at a time: choose its DaemonSet with --name."
+	if len(targets) == 1 {
+		// kubectl has --patch-file only from 1.20.
+		howTo = "Save it as patch.yaml, and apply it with `" + targets[0].kubectlPatch() + ` --patch "$(cat patch.yaml)"` + "`."
+	}
+	output.Notes = append(output.Notes, howTo)
+	return output, err
+}
+
+// Permissions returns the RBAC objects that the containers of Patches need.
+func Permissions(targets []Target, a Agent, sidecar bool) (Output, error) {
+	return forEach(targets, func(t Target) (Output, error) { return t.Permissions(a, sidecar) })
+}
+
+func forEach(targets []Target, generate func(Target) (Output, error)) (Output, error) {
+	var texts [][]byte
+	var notes []string
+	noted := map[string]bool{}
+	for _, t := range targets {
+		output, err := generate(t)
+		if err != nil {
+			return Output{}, err
+		}
+		texts = append(texts, output.Text)
+		for _, note := range output.Notes {
+			if !noted[note] {
+				notes, noted[note] = append(notes, note), true
+			}
+		}
+	}
+	return Output{bytes.Join(texts, []byte("---\n")), notes}, nil
 }
 
 // Permissions returns the RBAC objects that the containers of Patch need.
 func (t Target) Permissions(a Agent, sidecar bool) (Output, error) {
-	m := t.ds.Metadata
+	m := metadata{Name: t.ds.Metadata.Name, Namespace: t.namespace}
 	// The objects replace those of a sidecar that the patch leaves as it is.
 	if old := named(t.ds.Spec.Template.Spec.Containers, runName); old != nil && !sidecar {
 		sidecar, a.Taint = true, slices.Contains(old.Args, taintFlag)
@@ -105,8 +138,8 @@ func (t Target) Permissions(a Agent, sidecar bool) (Output, error) {
 }
 
 func (t Target) kubectlPatch() string {
-	if namespace := t.ds.Metadata.Namespace; namespace != "" {
-		return fmt.Sprintf("kubectl -n %s patch daemonset %s", namespace, t.ds.Metadata.Name)
+	if t.namespace != "" {
+		return fmt.Sprintf("kubectl -n %s patch daemonset %s", t.namespace, t.ds.Metadata.Name)
 	}
 	return "kubectl patch daemonset " + t.ds.Metadata.Name
 }

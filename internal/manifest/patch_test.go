@@ -194,3 +194,44 @@ func TestCephReachesTheSidecarButALiteralKeyIsNeverPrinted(t *testing.T) {
 		t.Errorf("for the pod's own keyring, the sidecar mounts %+v", pod.Containers[1].VolumeMounts)
 	}
 }
+
+func TestAPatchStillFitsWhenTheChartsValuesDropAContainer(t *testing.T) {
+	exporter := shape("openstack-helm", "      volumes:\n", "      - {name: exporter, image: exporter}\n      volumes:\n")
+	patch := must(yaml.YAMLToJSON(patchOf(exporter, agentOf(env.OpenStackHelm), true).Text))
+	const bare = `{"spec": {"template": {"spec": {"containers": [{"name": "libvirt", "image": "libvirt"}]}}}}`
+	var ds appsv1.DaemonSet
+	if err := yaml.UnmarshalStrict(must(strategicpatch.StrategicMergePatch([]byte(bare), patch, ds)), &ds); err != nil {
+		t.Fatal(err)
+	}
+	if pod := ds.Spec.Template.Spec; names(pod.InitContainers) != prepareName || names(pod.Containers) != "libvirt "+runName {
+		t.Errorf("the init containers are %s, and the others %s", names(pod.InitContainers), names(pod.Containers))
+	}
+
+	once, pod := patched(exporter, agentOf(env.OpenStackHelm), true)
+	if _, again := patched(once, agentOf(env.OpenStackHelm), true); pod.Containers[0].Name != "libvirt" || !reflect.DeepEqual(pod, again) {
+		t.Errorf("the containers are %s, and after a second patch %s", names(pod.Containers), names(again.Containers))
+	}
+}
+
+func TestAPatchHasANamespaceOnlyIfItsFileHas(t *testing.T) {
+	targets := must(ReadTargets(strings.NewReader(shape("openstack-helm")), env.OpenStackHelm, "openstack"))
+	output := must(Patches(targets, agentOf(env.OpenStackHelm), false))
+	const command = "`kubectl -n openstack patch daemonset openstack-helm --patch \"$(cat patch.yaml)\"`"
+	if strings.Contains(string(output.Text), "namespace") || !strings.Contains(strings.Join(output.Notes, "\n"), command) {
+		t.Errorf("got %q and\n%s", output.Notes, output.Text)
+	}
+}
+
+func TestCreatingVFsBesideNeutronIsWarnedOf(t *testing.T) {
+	warns := func(output Output) bool { return strings.Contains(strings.Join(output.Notes, ""), "num_vfs") }
+	for name, profile := range shapes {
+		for _, args := range [][]string{nil, {"--sriov-vfs=eth0=8"}} {
+			a := agentOf(profile)
+			a.RunArgs = args
+			want := args != nil && profile == env.OpenStackHelm
+			if warns(patchOf(shape(name), a, false)) != want || warns(must(DaemonSet(a, Placement{Namespace: "vms", Name: "agent"}))) != want {
+				t.Errorf("%s with %q: want a warning: %v", name, args, want)
+			}
+		}
+	}
+}

@@ -11,12 +11,14 @@ func (p podSpec) addSidecar(change *podSpec, a Agent) (notes []string, err error
 	_, usesCeph := run.variable(cephUUID)
 	_, hasKey := run.variable(cephKey)
 	change.Volumes = append(change.Volumes, volumes...)
-	if old := named(p.Containers, runName); old == nil {
-		change.Containers = append(change.Containers, run) // last, since kubectl logs and exec take the first
-	} else {
+	if old := named(p.Containers, runName); old != nil {
 		hasKey = hasKey || old.sets(envVar{Name: cephKey})
-		change.updateSidecar(*old, run, a)
+		run = change.updateSidecar(*old, run, a)
 	}
+	if change.Containers == nil {
+		change.Containers = namesOf(p.beforeSidecar())
+	}
+	change.Containers = append(slices.DeleteFunc(change.Containers, container.isSidecar), run)
 
 	notes = append(a.keyringNotes(p), "Run the agent as a sidecar or as a DaemonSet of its own, not both: they would share a port and the Node's conditions.")
 	if usesCeph && !hasKey && !a.keyInFile() {
@@ -25,8 +27,22 @@ func (p podSpec) addSidecar(change *podSpec, a Agent) (notes []string, err error
 	return notes, nil
 }
 
-// updateSidecar puts run into a patch, and takes out what a merge would keep of the old container's settings.
-func (p *podSpec) updateSidecar(old, run container, a Agent) {
+func (c container) isSidecar() bool { return c.Name == runName }
+
+// beforeSidecar returns the containers that a patch names only to keep them ahead of the sidecar, since
+// kubectl logs and exec take the first. Of a chart's, the later ones come and go with its values.
+func (p podSpec) beforeSidecar() []container {
+	if i := slices.IndexFunc(p.Containers, container.isSidecar); i >= 0 && p.isVirtlet() {
+		return p.Containers[:i]
+	}
+	if p.isVirtlet() {
+		return p.Containers
+	}
+	return p.Containers[:1]
+}
+
+// updateSidecar returns run with directives that take out what a merge would keep of the old container's settings.
+func (p *podSpec) updateSidecar(old, run container, a Agent) container {
 	for i, v := range run.Env {
 		before, ok := old.variable(v.Name)
 		run.Env[i].replaces = ok && before != v
@@ -42,5 +58,5 @@ func (p *podSpec) updateSidecar(old, run container, a Agent) {
 		run.VolumeMounts = append(run.VolumeMounts, mount{MountPath: old.VolumeMounts[i].MountPath, Directive: "delete"})
 		p.Volumes = append(p.Volumes, volume{Name: cephVolume, Directive: "delete"})
 	}
-	*named(p.Containers, runName) = run
+	return run
 }

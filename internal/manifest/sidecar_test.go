@@ -15,7 +15,7 @@ func TestASidecarThatStaysKeepsItsPermissions(t *testing.T) {
 			a.Taint = taint
 			text, _ := patched(shape(name), a, true)
 			target := must(ReadTarget(strings.NewReader(text), profile, "", ""))
-			target.ds.Metadata.Namespace = "vms"
+			target.namespace = "vms"
 			got, err := target.Permissions(agentOf(profile), false)
 			if want := must(target.Permissions(a, true)); err != nil || string(got.Text) != string(want.Text) {
 				t.Errorf("%s, taint %v: %v, and\n%s\nin place of\n%s", name, taint, err, got.Text, want.Text)

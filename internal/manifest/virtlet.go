@@ -61,8 +61,9 @@ func (p podSpec) passVirtletSettings(prepare *container, old container) {
 // narrowRun takes propagation off /run, under which the host's mounts double at
 // each restart of the pod. Virtlet needs it only for its network namespaces.
 func (p podSpec) narrowRun(change *podSpec) (notes []string) {
+	patches := namesOf(p.Containers) // the merged list takes the patch's order
 	for i, c := range p.Containers {
-		patch := &change.Containers[i]
+		patch := &patches[i]
 		for _, m := range c.VolumeMounts {
 			dir, bySuffix := strings.CutSuffix(m.MountPath, sharedSuffix)
 			if underRun(dir) != "/run" || !bySuffix && m.MountPropagation != bidirectional {
@@ -75,6 +76,7 @@ func (p podSpec) narrowRun(change *podSpec) (notes []string) {
 			} else {
 				patch.VolumeMounts = append(patch.VolumeMounts, mount{Name: m.Name, MountPath: dir, MountPropagation: noPropagation})
 			}
+			change.Containers = patches
 			notes = []string{"The patch replaces the Bidirectional /run, which leaks mounts, with " + netnsDir + ". What has leaked so far stays until the node reboots."}
 			if c.Name == virtletContainer && !slices.ContainsFunc(patch.VolumeMounts, mount.isNetns) {
 				if j := slices.IndexFunc(c.VolumeMounts, mount.isNetns); j < 0 {
