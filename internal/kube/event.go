@@ -37,7 +37,7 @@ func (c *Client) CreateEvent(ctx context.Context, e NodeEvent) error {
 		Component string `json:"component"`
 		Host      string `json:"host"`
 	}
-	_, err := send[Occurrence](ctx, c.rest.Post().AbsPath(eventsPath).SetHeader("Content-Type", "application/json"), struct {
+	_, err := send[Occurrence](ctx, c.REST().Post().AbsPath(eventsPath).SetHeader("Content-Type", "application/json"), struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Object   reference         `json:"involvedObject"`
 		Source   source            `json:"source"`
@@ -57,5 +57,5 @@ func (c *Client) CreateEvent(ctx context.Context, e NodeEvent) error {
 
 // RepeatEvent writes the fields of o that are set into an Event, and returns them all.
 func (c *Client) RepeatEvent(ctx context.Context, name string, o Occurrence) (Occurrence, error) {
-	return send[Occurrence](ctx, c.rest.Patch(types.MergePatchType).AbsPath(eventsPath, name), o)
+	return send[Occurrence](ctx, c.REST().Patch(types.MergePatchType).AbsPath(eventsPath, name), o)
 }

@@ -3,11 +3,14 @@
 package kube
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,24 +25,32 @@ import (
 // ErrNoCluster says that nothing points to a cluster.
 var ErrNoCluster = errors.New("no cluster is configured: there is no --kubeconfig, KUBECONFIG or service account")
 
-const kubeconfigLimit = 16 << 20
-
-// A Client makes requests with absolute paths and JSON bodies.
-type Client struct{ rest *rest.RESTClient }
+// A Client makes requests with absolute paths and JSON bodies. After a request
+// has failed in a way that new credentials, a new address or a new certificate
+// authority could fix, it reads its configuration again.
+type Client struct {
+	load  func() (*rest.Config, error)
+	rest  atomic.Pointer[rest.RESTClient]
+	stale atomic.Bool
+}
 
 // Connect finds the cluster: in the file kubeconfig, else in KUBECONFIG, else
 // through the pod's service account. It sends no request.
 func Connect(kubeconfig string) (*Client, error) {
 	if kubeconfig == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
-		config, err := rest.InClusterConfig()
-		if errors.Is(err, rest.ErrNotInCluster) {
-			return nil, ErrNoCluster
-		} else if err != nil {
-			return nil, fmt.Errorf("read the pod's service account: %w", err)
-		}
-		return New(config)
+		return newClient(readServiceAccount)
 	}
 	return fromKubeconfig(kubeconfig, "")
+}
+
+func readServiceAccount() (*rest.Config, error) {
+	config, err := rest.InClusterConfig()
+	if errors.Is(err, rest.ErrNotInCluster) {
+		return nil, ErrNoCluster
+	} else if err != nil {
+		return nil, fmt.Errorf("read the pod's service account: %w", err)
+	}
+	return config, nil
 }
 
 // ConnectAsUser is Connect for the commands that a person runs against the
@@ -56,50 +67,57 @@ func ConnectAsUser(kubeconfig, context string) (*Client, error) {
 }
 
 func fromKubeconfig(kubeconfig, context string) (*Client, error) {
-	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath, rules.MigrationRules = kubeconfig, nil
-	for _, path := range rules.GetLoadingPrecedence() {
-		// client-go reads without a limit. A pipe, as from <(…), has no size to go by.
-		info, err := os.Stat(path)
-		if err == nil && (info.Size() > kubeconfigLimit || info.Mode()&os.ModeDevice != 0 && path != os.DevNull) {
-			return nil, fmt.Errorf("read the kubeconfig %s: it is a device, or larger than the limit of %d bytes", path, kubeconfigLimit)
-		}
-	}
-	file, err := rules.Load()
-	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig: %w", err)
-	}
-	config, err := clientcmd.NewDefaultClientConfig(*file, &clientcmd.ConfigOverrides{CurrentContext: context}).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) { // whose text advises a variable that has no effect
-		err = errors.New("it is missing or empty, or has no current context")
-	}
-	if err != nil {
-		return nil, fmt.Errorf("read the kubeconfig %v: %w", rules.GetLoadingPrecedence(), err)
-	}
-	return New(config)
+	return newClient(func() (*rest.Config, error) { return readKubeconfig(kubeconfig, context) })
 }
 
 // New returns a client for a configuration.
 func New(config *rest.Config) (*Client, error) {
+	return newClient(func() (*rest.Config, error) { return rest.CopyConfig(config), nil })
+}
+
+func newClient(load func() (*rest.Config, error)) (*Client, error) {
+	c := &Client{load: load}
+	if err := c.configure(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) configure() error {
+	config, err := c.load()
+	if err != nil {
+		return err
+	}
 	scheme := runtime.NewScheme()
 	core := schema.GroupVersion{Version: "v1"}
 	scheme.AddUnversionedTypes(core, &metav1.Status{})
 
-	config = rest.CopyConfig(config)
 	config.GroupVersion = &core
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	config.QPS = -1 // callers pace themselves, and a fault must not queue behind Events
 	config.UserAgent = "virtlet-agent"
 	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return transport{next: next, failed: func() { c.stale.Store(true) }}
+	})
 	client, err := rest.RESTClientFor(config)
 	if err != nil {
-		return nil, fmt.Errorf("set up the API client: %w", err)
+		return fmt.Errorf("set up the API client: %w", err)
 	}
-	return &Client{rest: client}, nil
+	c.rest.Store(client)
+	return nil
 }
 
-// REST returns the underlying client.
-func (c *Client) REST() *rest.RESTClient { return c.rest }
+// REST returns the underlying client. Call it for each request.
+func (c *Client) REST() *rest.RESTClient {
+	if c.stale.Swap(false) {
+		// A file that is being rewritten leaves the old client in use. Its next failure brings another try.
+		_ = c.configure()
+	}
+	return c.rest.Load()
+}
+
+var errNotAnObject = errors.New("the reply is not a Kubernetes object")
 
 // Decode reads a response into T. The API's refusals come back as its status errors.
 func Decode[T any](result rest.Result) (T, error) {
@@ -108,9 +126,13 @@ func Decode[T any](result rest.Result) (T, error) {
 		return object, err
 	}
 	body, err := result.Raw()
-	if err == nil {
-		err = json.Unmarshal(body, &object)
+	if err != nil {
+		return object, err
 	}
+	if !bytes.HasPrefix(bytes.TrimSpace(body), []byte("{")) { // null would decode into anything
+		return object, errNotAnObject
+	}
+	err = json.Unmarshal(body, &object)
 	return object, err
 }
 
@@ -133,7 +155,7 @@ func send[Response, Body any](ctx context.Context, request *rest.Request, body B
 func (c *Client) VirtletObjects(ctx context.Context, resource string) ([]json.RawMessage, error) {
 	list, err := Decode[struct {
 		Items []json.RawMessage `json:"items"`
-	}](c.rest.Get().AbsPath("/apis/virtlet.k8s/v1/namespaces/kube-system", resource).Do(ctx))
+	}](c.REST().Get().AbsPath("/apis/virtlet.k8s/v1/namespaces/kube-system", resource).Do(ctx))
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}

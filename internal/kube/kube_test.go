@@ -10,7 +10,7 @@ import (
 
 func TestAHugeKubeconfigIsRefusedUnread(t *testing.T) {
 	huge := filepath.Join(t.TempDir(), "huge")
-	if err := errors.Join(os.WriteFile(huge, nil, 0o600), os.Truncate(huge, kubeconfigLimit+1)); err != nil {
+	if err := errors.Join(os.WriteFile(huge, nil, 0o600), os.Truncate(huge, fileLimit+1)); err != nil {
 		t.Fatal(err)
 	}
 	for path, want := range map[string]string{huge: "larger than the limit", "/dev/zero": "a device", os.DevNull: "missing or empty"} {

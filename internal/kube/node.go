@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"iter"
 	"slices"
-	"strconv"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -53,33 +52,27 @@ func (n *Node) Condition(kind string) (Condition, bool) {
 
 // Node reads a Node.
 func (c *Client) Node(ctx context.Context, name string) (*Node, error) {
-	return Decode[*Node](c.rest.Get().AbsPath("/api/v1").Resource("nodes").Name(name).Timeout(requestTimeout).Do(ctx))
+	request := c.REST().Get().AbsPath("/api/v1").Resource("nodes").Name(name).Timeout(requestTimeout)
+	return realNode(Decode[Node](request.Do(ctx)))
 }
 
-const (
-	nodePage    = 200 // keeps one response to a few megabytes
-	pageTimeout = time.Minute
-)
+// realNode refuses an object without a name, such as a proxy's own answer.
+func realNode(n Node, err error) (*Node, error) {
+	if err != nil {
+		return nil, err
+	}
+	if n.Metadata.Name == "" {
+		return nil, errNotAnObject
+	}
+	return &n, nil
+}
 
 // Nodes lists the Nodes that match a label selector, page by page. An error ends the list.
 func (c *Client) Nodes(ctx context.Context, selector string) iter.Seq2[*Node, error] {
+	nodes := list[Node](withReplyLimit(ctx, nodePageLimit), c, listing{path: nodesPath, selector: selector, timeout: time.Minute})
 	return func(yield func(*Node, error) bool) {
-		for next := ""; ; {
-			page, err := Decode[struct {
-				Metadata metav1.ListMeta `json:"metadata"`
-				Items    []*Node         `json:"items"`
-			}](c.rest.Get().AbsPath(nodesPath).Timeout(pageTimeout).
-				Param("labelSelector", selector).Param("limit", strconv.Itoa(nodePage)).Param("continue", next).Do(ctx))
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, n := range page.Items {
-				if !yield(n, nil) {
-					return
-				}
-			}
-			if next = page.Metadata.Continue; next == "" {
+		for item, err := range nodes {
+			if node, err := realNode(item, err); !yield(node, err) || err != nil {
 				return
 			}
 		}
@@ -118,7 +111,8 @@ func (c *Client) ChangeStatus(ctx context.Context, name string, change StatusCha
 		patch.Status.Conditions = append(patch.Status.Conditions, entry{Type: kind, Directive: "delete"})
 	}
 	// A plain merge patch would replace the whole list of conditions.
-	return send[*Node](ctx, c.rest.Patch(types.StrategicMergePatchType).AbsPath(nodesPath, name, "status"), patch)
+	request := c.REST().Patch(types.StrategicMergePatchType).AbsPath(nodesPath, name, "status")
+	return realNode(send[Node](ctx, request, patch))
 }
 
 type taint struct {
@@ -163,7 +157,8 @@ func (c *Client) SetTaint(ctx context.Context, n *Node, key string, present bool
 		if present {
 			patch.Spec.Taints = append(patch.Spec.Taints, own)
 		}
-		written, err := send[*Node](ctx, c.rest.Patch(types.MergePatchType).AbsPath(nodesPath, n.Metadata.Name), patch)
+		request := c.REST().Patch(types.MergePatchType).AbsPath(nodesPath, n.Metadata.Name)
+		written, err := realNode(send[Node](ctx, request, patch))
 		if !apierrors.IsConflict(err) || conflicts == conflictRetries {
 			return written, err
 		}

@@ -1,0 +1,73 @@
+package kube
+
+import (
+	"context"
+	"iter"
+)
+
+// A DaemonSet holds the fields that say where its pods may run, and what they are for.
+type DaemonSet struct {
+	Metadata struct {
+		Namespace string `json:"namespace"`
+		Name      string `json:"name"`
+	} `json:"metadata"`
+	Spec struct {
+		Template struct {
+			Spec PodSpec `json:"spec"`
+		} `json:"template"`
+	} `json:"spec"`
+}
+
+// A PodSpec is the part of a DaemonSet's pod that the agent reads.
+type PodSpec struct {
+	NodeSelector map[string]string `json:"nodeSelector"`
+	Affinity     struct {
+		Node struct {
+			Required *struct {
+				Terms []NodeSelectorTerm `json:"nodeSelectorTerms"`
+			} `json:"requiredDuringSchedulingIgnoredDuringExecution"`
+		} `json:"nodeAffinity"`
+	} `json:"affinity"`
+	Tolerations []Toleration `json:"tolerations"`
+	Containers  []struct {
+		Name string `json:"name"`
+	} `json:"containers"`
+	Volumes []struct {
+		HostPath struct {
+			Path string `json:"path"`
+		} `json:"hostPath"`
+	} `json:"volumes"`
+}
+
+// A NodeSelectorTerm matches a Node that meets all of its requirements.
+type NodeSelectorTerm struct {
+	Labels []Requirement `json:"matchExpressions"`
+	Fields []Requirement `json:"matchFields"`
+}
+
+// A Requirement is a test of one label or field.
+type Requirement struct {
+	Key      string   `json:"key"`
+	Operator string   `json:"operator"`
+	Values   []string `json:"values"`
+}
+
+// A Toleration is one of a pod's.
+type Toleration struct {
+	Key      string `json:"key"`
+	Operator string `json:"operator"`
+	Value    string `json:"value"`
+	Effect   string `json:"effect"`
+}
+
+// Tolerates reports whether the toleration matches the taint that SetTaint adds for key.
+func (t Toleration) Tolerates(key string) bool {
+	return (t.Effect == "" || t.Effect == noSchedule) && (t.Key == "" || t.Key == key) &&
+		(t.Operator == "Exists" || (t.Operator == "" || t.Operator == "Equal") && t.Value == "")
+}
+
+// DaemonSets lists the DaemonSets of all namespaces. An error ends the list.
+// The API server may answer from its cache, since a common fault makes all nodes ask at once.
+func (c *Client) DaemonSets(ctx context.Context) iter.Seq2[DaemonSet, error] {
+	return list[DaemonSet](ctx, c, listing{path: "/apis/apps/v1/daemonsets", cached: true, timeout: requestTimeout})
+}
