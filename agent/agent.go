@@ -9,8 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"virtlet-agent/agent/internal/loop"
 	"virtlet-agent/agent/internal/metrics"
 	"virtlet-agent/agent/internal/watch"
@@ -37,28 +35,29 @@ type Options struct {
 
 // Run looks after the node until ctx ends.
 func Run(ctx context.Context, e *env.Env, selection check.Selection, options Options) error {
-	klog.SetSlogLogger(slog.Default()) // client-go's own complaints
+	defer detachLog()()
 	watcher, err := watch.New(e.Host)
 	if err != nil {
 		return err
 	}
 	defer watcher.Close()
 
-	var ids, shared []string
-	for _, c := range selection.Checks {
-		ids = append(ids, c.ID)
-	}
+	var shared []string
 	if e.Profile == env.Virtlet {
 		shared = []string{settings.ScriptPath}
 	}
 	log := journal{}
 	figures := metrics.New(selection.Checks, options.Version)
+	var checks *loop.Loop
 	publisher := publish.New(publish.Config{
-		Node: e.NodeName, Checks: ids, Taint: options.Taint, Heartbeat: options.Heartbeat,
+		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.InPod(), Heartbeat: options.Heartbeat,
+		Claim:   e.Host.Claim(fmt.Sprintf("publisher-%.200s", e.NodeName)), // a Node's name may be too long for a file's
+		Alive:   func(ctx context.Context) bool { return checks.Alive(ctx) },
 		Connect: func() (*kube.Client, error) { return kube.Connect(e.Kubeconfig) },
 		Count:   figures.CountAPI,
 	})
-	checks := loop.New(loop.Config{
+	publisher.SetChecks(selection.Checks)
+	checks = loop.New(loop.Config{
 		Selection: selection, Timeout: e.Timeout, Host: e.Host,
 		Interval: options.Interval, Watcher: watcher, Shared: shared,
 		Report: func(r check.Result) {
@@ -81,16 +80,20 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 		options.HTTPAddress = listener.Addr().String()
 		wg.Go(func() {
 			defer stop()
-			serveErr = figures.Serve(ctx, listener, metrics.Probes{Alive: checks.Alive, Ready: checks.Ready})
+			serveErr = figures.Serve(ctx, listener, metrics.Probes{
+				Alive: func(ctx context.Context) bool { return !publisher.Stuck() && checks.Alive(ctx) },
+				Ready: checks.Ready,
+			})
 		})
 	}
-	slog.Info("started", "version", options.Version, "node", e.NodeName, "profile", e.Profile, "checks", len(ids), "http", options.HTTPAddress)
+	slog.Info("started", "version", options.Version, "node", e.NodeName, "profile", e.Profile,
+		"checks", len(selection.Checks), "http", options.HTTPAddress)
 	watcher.Follow(ctx, []string{kubeletSocket}, func(change watch.Change) {
 		if change == watch.Path {
 			publisher.Reread()
 		}
 	})
-	wg.Go(func() { publisher.Run(ctx) })
+	go publisher.Run(ctx) // not waited for: it has nothing to finish, and a credential plugin can hang it
 	checks.Run(ctx)
 	wg.Wait()
 	slog.Info("stopped")

@@ -2,9 +2,26 @@ package agent
 
 import (
 	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
 
+	"k8s.io/klog/v2"
+
+	"virtlet-agent/agent/internal/logqueue"
 	"virtlet-agent/internal/check"
 )
+
+// detachLog makes the agent independent of whoever reads standard error.
+// The function that it returns writes out what is still queued.
+func detachLog() (flush func()) {
+	// Go lets SIGPIPE end a program that has not asked for it. Ignoring it would be inherited by children.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	queue := logqueue.New(os.Stderr)
+	slog.SetDefault(slog.New(slog.NewTextHandler(queue, nil)))
+	klog.SetSlogLogger(slog.Default()) // client-go's own messages
+	return queue.Close
+}
 
 // A journal logs what changes, so that a node at rest logs nothing. It holds
 // the last result of each check.

@@ -12,7 +12,10 @@ import (
 
 // StaleAfter is the age at which a heartbeat shows that its agent has stopped.
 // Conditions never expire by themselves.
-const StaleAfter = 15 * time.Minute
+const StaleAfter = nodeapi.StaleAfter
+
+// clockSkew is how far a heartbeat may lie in the future. One beyond that would not age.
+const clockSkew = 2 * time.Minute
 
 // Readiness is VMHostReady's status, unless that cannot be believed.
 type Readiness string
@@ -21,6 +24,8 @@ type Readiness string
 const (
 	Stale   Readiness = "Stale"
 	NoAgent Readiness = "NoAgent"
+	// NotReady replaces True on a Node whose own condition Ready is not True.
+	NotReady Readiness = "NotReady"
 )
 
 // A Status is what one Node says about VMs. Its JSON form is a public interface.
@@ -39,8 +44,12 @@ func StatusOf(node *kube.Node, now time.Time) Status {
 	s := Status{Name: node.Metadata.Name, Ready: NoAgent, Tainted: node.Tainted(nodeapi.NotReadyTaint), Problems: []kube.Condition{}}
 	if ready, ok := node.Condition(nodeapi.VMHostReady); ok {
 		s.Ready, s.Since, s.Heartbeat = Readiness(ready.Status), ready.LastTransitionTime, ready.LastHeartbeatTime
-		if now.Sub(s.Heartbeat.Time) > StaleAfter {
+		kubelet, reported := node.Condition("Ready")
+		switch age := now.Sub(s.Heartbeat.Time); {
+		case age > StaleAfter || age < -clockSkew:
 			s.Ready = Stale
+		case ready.Status == metav1.ConditionTrue && reported && kubelet.Status != metav1.ConditionTrue:
+			s.Ready = NotReady
 		}
 	}
 	for _, status := range []metav1.ConditionStatus{metav1.ConditionTrue, metav1.ConditionUnknown} {

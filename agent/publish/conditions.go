@@ -19,8 +19,8 @@ const (
 	messageLimit = 1024
 )
 
-// A picture is what the Node ought to show. Its conditions have no times.
-type picture struct {
+// A desiredStatus is what the Node ought to show. Its conditions have no times.
+type desiredStatus struct {
 	conditions []kube.Condition
 	// unselected are the agent's types of condition that no selected check feeds.
 	unselected []string
@@ -28,17 +28,19 @@ type picture struct {
 	ready metav1.ConditionStatus
 }
 
-// draw makes the picture of the shown results. While young, the agent has not
-// seen enough health to withdraw a fault that its predecessor left on the Node.
-func draw(shown []check.Result, node *kube.Node, young bool) picture {
-	var p picture
+// computeStatus sums up the shown findings. During the startup grace the agent has
+// not seen enough health to withdraw a fault that its predecessor left on the Node.
+func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desiredStatus {
+	var p desiredStatus
 	var problems []kube.Condition
 	complete := true
 	for _, kind := range nodeapi.ConditionTypes {
 		if kind == nodeapi.VMHostReady {
 			continue
 		}
-		results := slices.DeleteFunc(slices.Clone(shown), func(r check.Result) bool { return nodeapi.ProblemOf(check.Group(r.ID)) != kind })
+		results := slices.DeleteFunc(slices.Clone(shown), func(f finding) bool {
+			return nodeapi.ProblemOf(check.Group(f.ID)) != kind
+		})
 		if len(results) == 0 {
 			p.unselected = append(p.unselected, kind)
 			continue
@@ -46,7 +48,7 @@ func draw(shown []check.Result, node *kube.Node, young bool) picture {
 		c, known := problem(kind, results)
 		old, _ := node.Condition(kind)
 		switch {
-		case known && (!young || gravity(c) >= gravity(old)):
+		case known && (!inStartupGrace || severity(c) >= severity(old)):
 			p.conditions, problems = append(p.conditions, c), append(problems, c)
 		case old.Status == metav1.ConditionTrue:
 			problems = append(problems, old)
@@ -60,22 +62,22 @@ func draw(shown []check.Result, node *kube.Node, young bool) picture {
 	return p
 }
 
-func gravity(problem kube.Condition) int {
+func severity(problem kube.Condition) int {
 	return 1 + slices.Index([]metav1.ConditionStatus{metav1.ConditionUnknown, metav1.ConditionTrue}, problem.Status)
 }
 
 // problem sums up the checks of one condition. A failure is known at once, and
 // anything else only when all of them have been inspected.
-func problem(kind string, results []check.Result) (c kube.Condition, known bool) {
-	at := func(l level) []check.Result {
-		return slices.DeleteFunc(slices.Clone(results), func(r check.Result) bool { return levelOf(r) != l })
+func problem(kind string, results []finding) (c kube.Condition, known bool) {
+	at := func(l level) []finding {
+		return slices.DeleteFunc(slices.Clone(results), func(f finding) bool { return f.level() != l })
 	}
-	troubled := func(status metav1.ConditionStatus, results []check.Result) kube.Condition {
+	troubled := func(status metav1.ConditionStatus, results []finding) kube.Condition {
 		var texts []string
 		for _, r := range results {
-			texts = append(texts, describe(r))
+			texts = append(texts, describe(r.Result))
 		}
-		return kube.Condition{Type: kind, Status: status, Reason: results[0].Reason, Message: share(texts)}
+		return kube.Condition{Type: kind, Status: status, Reason: results[0].Reason, Message: joinWithinLimit(texts)}
 	}
 	if faults := at(failed); len(faults) > 0 {
 		return troubled(metav1.ConditionTrue, faults), true
@@ -83,10 +85,10 @@ func problem(kind string, results []check.Result) (c kube.Condition, known bool)
 	if len(at(uninspected)) > 0 {
 		return kube.Condition{}, false
 	}
-	if doubts := at(unsure); len(doubts) > 0 {
+	if unknowns := at(uncertain); len(unknowns) > 0 {
 		// A cause comes before the skips that follow from it.
-		slices.SortStableFunc(doubts, func(a, b check.Result) int { return b.Status.Compare(a.Status) })
-		return troubled(metav1.ConditionUnknown, doubts), true
+		slices.SortStableFunc(unknowns, func(a, b finding) int { return b.Status.Compare(a.Status) })
+		return troubled(metav1.ConditionUnknown, unknowns), true
 	}
 	var ids []string
 	for _, r := range results {
@@ -100,13 +102,13 @@ func readiness(problems []kube.Condition) kube.Condition {
 	var texts []string
 	worst := 0
 	for _, c := range problems {
-		if gravity(c) > worst {
-			worst, texts, ready.Reason, ready.Status = gravity(c), nil, c.Reason, metav1.ConditionUnknown
+		if severity(c) > worst {
+			worst, texts, ready.Reason, ready.Status = severity(c), nil, c.Reason, metav1.ConditionUnknown
 			if c.Status == metav1.ConditionTrue {
 				ready.Status = metav1.ConditionFalse
 			}
 		}
-		if worst > 0 && gravity(c) == worst {
+		if worst > 0 && severity(c) == worst {
 			texts = append(texts, c.Message)
 			if ready.Reason == check.NeedUnmet.Name {
 				ready.Reason = c.Reason
@@ -114,7 +116,7 @@ func readiness(problems []kube.Condition) kube.Condition {
 		}
 	}
 	if worst > 0 {
-		ready.Message = share(texts)
+		ready.Message = joinWithinLimit(texts)
 	}
 	return ready
 }
@@ -130,8 +132,8 @@ func describe(r check.Result) string {
 
 const remedyMark, separator = ". Remedy: ", " | "
 
-// share joins texts into one message, in which each has its part of the room.
-func share(texts []string) string {
+// joinWithinLimit joins texts into one message, in which each has its part of the room.
+func joinWithinLimit(texts []string) string {
 	if whole := strings.Join(texts, separator); len(whole) <= messageLimit {
 		return whole
 	}
@@ -143,7 +145,7 @@ func share(texts []string) string {
 }
 
 // label returns the value that the label must have, and false if it stays as it is.
-func (p picture) label() (string, bool) {
+func (p desiredStatus) label() (string, bool) {
 	return strconv.FormatBool(p.ready == metav1.ConditionTrue), p.ready == metav1.ConditionTrue || p.ready == metav1.ConditionFalse
 }
 
@@ -156,7 +158,7 @@ const (
 	hidesFault
 )
 
-func (p picture) compare(node *kube.Node) urgency {
+func (p desiredStatus) compare(node *kube.Node) urgency {
 	u := upToDate
 	for _, c := range p.conditions {
 		old, _ := node.Condition(c.Type)
@@ -173,16 +175,16 @@ func (p picture) compare(node *kube.Node) urgency {
 	return u
 }
 
-func (p picture) leftovers(node *kube.Node) []string {
+func (p desiredStatus) leftovers(node *kube.Node) []string {
 	return slices.DeleteFunc(slices.Clone(p.unselected), func(kind string) bool {
 		_, there := node.Condition(kind)
 		return !there
 	})
 }
 
-// change is the write that makes the Node show the picture. It names all that is
+// change is the write that makes the Node show the desired status. It names all that is
 // known, so a heartbeat also restores a Node that was edited or registered anew.
-func (p picture) change(node *kube.Node, now metav1.Time) kube.StatusChange {
+func (p desiredStatus) change(node *kube.Node, now metav1.Time) kube.StatusChange {
 	change := kube.StatusChange{Remove: p.leftovers(node)}
 	for _, c := range p.conditions {
 		c.LastHeartbeatTime, c.LastTransitionTime = now, now

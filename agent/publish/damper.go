@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"slices"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -8,10 +9,10 @@ import (
 
 const (
 	// A recovery is shown after firstHold of health. Each relapse doubles that,
-	// until the check has been left in peace for calm.
-	firstHold = 5 * time.Second
-	lastHold  = time.Minute
-	calm      = 5 * time.Minute
+	// until the check has had none for relapseWindow.
+	firstHold     = 5 * time.Second
+	lastHold      = time.Minute
+	relapseWindow = 5 * time.Minute
 
 	// These are the least times between rewordings of a fault that goes on.
 	reasonGap  = 10 * time.Second
@@ -25,42 +26,56 @@ const (
 	uninspected level = iota
 	healthy
 	warned
-	unsure
+	uncertain
 	failed
 )
 
-func levelOf(r check.Result) level {
+// A finding is a result, with what decides its weight.
+type finding struct {
+	check.Result
+	// warnOnly marks a check that cannot fail. Whatever it did not see would not stop a VM.
+	warnOnly bool
+}
+
+func (f finding) level() level {
+	unseen := f.Status == check.StatusUnknown || f.Reason == check.NeedUnmet.Name
 	switch {
-	case r.Status == "":
+	case f.Status == "":
 		return uninspected
-	case r.Status == check.StatusFail:
+	case f.Status == check.StatusFail:
 		return failed
-	case r.Status == check.StatusUnknown, r.Reason == check.NeedUnmet.Name:
-		return unsure
-	case r.Status == check.StatusWarn:
+	case unseen && !f.warnOnly:
+		return uncertain
+	case unseen, f.Status == check.StatusWarn:
 		return warned
 	}
 	return healthy
 }
 
+func canOnlyWarn(c *check.Check) bool {
+	return !slices.ContainsFunc(c.Reasons, func(r check.Reason) bool { return r.Status == check.StatusFail })
+}
+
 // A damper stands between one check and the Node. Bad news passes at once, and
 // good news when it has lasted, so that a fault that flaps reads as one fault.
 type damper struct {
-	shown, latest check.Result
+	shown, latest finding
 	shownAt       time.Time
 	improvedAt    time.Time
 	relapses      int
 }
 
+func newDamper(id string) damper { return damper{shown: finding{Result: check.Result{ID: id}}} }
+
 // observe keeps the clock of a recovery. A warning that comes and goes neither
 // restarts that of a fault's nor counts as a relapse.
 func (d *damper) observe(r check.Result, now time.Time) {
-	before, after := levelOf(d.latest), levelOf(r)
-	d.latest = r
+	before, after := d.latest.level(), finding{r, d.latest.warnOnly}.level()
+	d.latest.Result = r
 	switch {
-	case after < before && (before > warned || levelOf(d.shown) == warned):
+	case after < before && (before > warned || d.shown.level() == warned):
 		d.improvedAt = now
-	case after > before && after > warned && now.Sub(d.improvedAt) < calm:
+	case after > before && after > warned && now.Sub(d.improvedAt) < relapseWindow:
 		d.relapses++
 		d.improvedAt = now
 	case after > before && after > warned:
@@ -70,14 +85,14 @@ func (d *damper) observe(r check.Result, now time.Time) {
 
 // due says when the latest result is to be shown, and false if it says nothing new.
 func (d *damper) due() (time.Time, bool) {
-	switch shown, latest := levelOf(d.shown), levelOf(d.latest); {
+	switch shown, latest := d.shown.level(), d.latest.level(); {
 	case latest > shown:
 		return time.Time{}, true
 	case latest < shown:
 		return d.improvedAt.Add(check.Doubled(firstHold, d.relapses, lastHold)), true
 	case d.latest.Reason != d.shown.Reason:
 		return d.shownAt.Add(reasonGap), true
-	case latest >= unsure && describe(d.latest) != describe(d.shown):
+	case latest >= uncertain && describe(d.latest.Result) != describe(d.shown.Result):
 		return d.shownAt.Add(messageGap), true
 	}
 	return time.Time{}, false

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"time"
@@ -22,42 +23,43 @@ const (
 )
 
 const (
-	// Each write of one Event doubles the pause before the next, until it has been quiet for an hour.
-	firstRepeat = 10 * time.Second
-	lastRepeat  = 30 * time.Minute
-	quiet       = time.Hour
+	// Each write of one Event doubles the pause before the next, until it has not happened for an hour.
+	firstRepeat  = 10 * time.Second
+	lastRepeat   = 30 * time.Minute
+	repeatWindow = time.Hour
 )
 
 // A recorder keeps one Event for each check and reason, and counts repeats in
 // it. So what waits for an absent API takes bounded room, and nothing is dropped.
 type recorder struct {
-	config Config
-	news   bell
+	config  Config
+	changed notifier
 
 	mu     sync.Mutex
 	series map[string]*series // by the Event's name
 }
 
 type series struct {
+	check string // its ID, or "" for an Event about the agent
 	// pending has the number of occurrences that are not written yet for its count.
-	pending kube.NodeEvent
-	stored  int32 // the count in the API, or 0 if that is not known
-	writes  int
-	restAt  time.Time // no write comes before it
+	pending   kube.NodeEvent
+	stored    int32 // the count in the API, or 0 if that is not known
+	writes    int
+	notBefore time.Time // no write comes before it
 }
 
 func newRecorder(config Config) *recorder {
-	return &recorder{config: config, news: newBell(), series: map[string]*series{}}
+	return &recorder{config: config, changed: newNotifier(), series: map[string]*series{}}
 }
 
 // transition records a change in what is shown of a check. A skip for an unmet
-// need is no news: the check that was needed has its own Event.
-func (r *recorder) transition(from, to check.Result, now time.Time) {
+// need gets no Event: the check that was needed has its own.
+func (r *recorder) transition(from, to finding, now time.Time) {
 	switch {
 	case to.Status.Troubled() && (to.Status != from.Status || to.Reason != from.Reason):
-		r.record(warning, to.Reason, to.ID, describe(to), now)
-	case levelOf(to) == healthy && levelOf(from) > healthy && from.Status.Troubled():
-		r.record(normal, "Recovered", to.ID, describe(to), now)
+		r.record(warning, to.Reason, to.ID, describe(to.Result), now)
+	case to.level() == healthy && from.level() > healthy && from.Status.Troubled():
+		r.record(normal, "Recovered", to.ID, describe(to.Result), now)
 	}
 }
 
@@ -67,17 +69,24 @@ func (r *recorder) record(kind, reason, id, message string, now time.Time) {
 	name := eventName(r.config.Node, id, reason)
 	s := r.series[name]
 	if s == nil {
-		s = &series{pending: kube.NodeEvent{Name: name, Node: r.config.Node, Type: kind, Reason: reason}}
+		s = &series{check: id, pending: kube.NodeEvent{Name: name, Node: r.config.Node, Type: kind, Reason: reason}}
 		r.series[name] = s
 	}
-	if now.Sub(s.pending.Last.Time) > quiet {
+	if now.Sub(s.pending.Last.Time) > repeatWindow {
 		s.writes = 0
 	}
 	if s.pending.Count == 0 {
 		s.pending.First = metav1.NewTime(now)
 	}
 	s.pending.Occurrence = kube.Occurrence{Message: check.Shorten(message, messageLimit), Count: s.pending.Count + 1, Last: metav1.NewTime(now)}
-	r.news.ring()
+	r.changed.notify()
+}
+
+// forget drops the written Events of a check that is gone.
+func (r *recorder) forget(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	maps.DeleteFunc(r.series, func(_ string, s *series) bool { return s.check == id && s.pending.Count == 0 })
 }
 
 // eventName is the same after a restart, so that the agent finds its Events again.
@@ -92,7 +101,7 @@ func (r *recorder) run(ctx context.Context, api *kube.Client) {
 	for ctx.Err() == nil {
 		s, due := r.next()
 		if s == nil || due.After(time.Now()) {
-			r.news.wait(ctx, due)
+			r.changed.wait(ctx, due)
 			continue
 		}
 		r.mu.Lock()
@@ -107,14 +116,14 @@ func (r *recorder) run(ctx context.Context, api *kube.Client) {
 			s.pending.Count -= event.Count
 			s.stored = stored
 		}
-		// One that is refused also rests, so that it does not stand in the way of the others.
+		// One that is refused also pauses, so that it does not stand in the way of the others.
 		if written || refused(err) {
-			s.restAt = time.Now().Add(check.Doubled(firstRepeat, s.writes, lastRepeat))
+			s.notBefore = time.Now().Add(check.Doubled(firstRepeat, s.writes, lastRepeat))
 			s.writes++
 		}
 		r.mu.Unlock()
 		if !written {
-			bell(nil).wait(ctx, attempts.retryAt)
+			notifier(nil).wait(ctx, attempts.retryAt)
 		}
 	}
 }
@@ -125,8 +134,8 @@ func (r *recorder) next() (first *series, due time.Time) {
 	defer r.mu.Unlock()
 	for _, s := range r.series {
 		at := s.pending.First.Time
-		if s.restAt.After(at) {
-			at = s.restAt
+		if s.notBefore.After(at) {
+			at = s.notBefore
 		}
 		if s.pending.Count > 0 && (first == nil || at.Before(due)) {
 			first, due = s, at

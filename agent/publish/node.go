@@ -3,7 +3,6 @@ package publish
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -11,16 +10,15 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/nodeapi"
 )
 
 const (
-	// gather lets the results that follow from one cause share a write. A fault does not wait for it.
-	gather = 200 * time.Millisecond
-	// leftoverRetry is for a taint that the agent may no longer remove.
-	leftoverRetry = time.Hour
+	// batchDelay lets the results that follow from one cause share a write. A fault does not wait for it.
+	batchDelay = 200 * time.Millisecond
+	// loopTimeout is far more than a working loop needs to answer, even on a busy node.
+	loopTimeout = 5 * time.Second
 )
 
 var errNotKept = errors.New("the API accepted the write, but the Node does not show it")
@@ -30,22 +28,23 @@ var errNotKept = errors.New("the API accepted the write, but the Node does not s
 type nodeWriter struct {
 	config Config
 	api    *kube.Client
-	events *recorder
+	taint  *taintWriter
 
 	node          *kube.Node // as last seen; nil if it has to be read
-	status, taint retrier
-	youngUntil    time.Time
+	status        retrier
+	graceUntil    time.Time
 	outdatedSince time.Time
 	heartbeatAt   time.Time
+	loopStuck     bool
 }
 
 func newNodeWriter(config Config, api *kube.Client, events *recorder) *nodeWriter {
-	return &nodeWriter{config: config, api: api, events: events, status: retrier{config: config}, taint: retrier{config: config}}
+	return &nodeWriter{config: config, api: api, taint: newTaintWriter(config, api, events), status: retrier{config: config}}
 }
 
 // step makes the one request that is due, if any, and says when to call it again.
 // So no write is made from results that have aged during an earlier request.
-func (w *nodeWriter) step(ctx context.Context, shown []check.Result) time.Time {
+func (w *nodeWriter) step(ctx context.Context, shown []finding) time.Time {
 	now := time.Now()
 	if now.Before(w.status.retryAt) {
 		return w.status.retryAt
@@ -59,16 +58,16 @@ func (w *nodeWriter) step(ctx context.Context, shown []check.Result) time.Time {
 	}
 
 	has := func(l level) bool {
-		return slices.ContainsFunc(shown, func(r check.Result) bool { return levelOf(r) == l })
+		return slices.ContainsFunc(shown, func(f finding) bool { return f.level() == l })
 	}
 	if has(uninspected) && !has(failed) {
 		return time.Time{}
 	}
-	if w.youngUntil.IsZero() {
-		w.youngUntil = now.Add(firstHold)
+	if w.graceUntil.IsZero() {
+		w.graceUntil = now.Add(firstHold)
 	}
-	young := now.Before(w.youngUntil)
-	p := draw(shown, w.node, young)
+	inStartupGrace := now.Before(w.graceUntil)
+	p := computeStatus(shown, w.node, inStartupGrace)
 
 	next := w.heartbeatAt
 	u := p.compare(w.node)
@@ -76,25 +75,47 @@ func (w *nodeWriter) step(ctx context.Context, shown []check.Result) time.Time {
 		w.outdatedSince = time.Time{}
 	} else {
 		w.outdatedSince = earliest(w.outdatedSince, now)
-		next = earliest(next, w.outdatedSince.Add(gather))
+		next = earliest(next, w.outdatedSince.Add(batchDelay))
 	}
 	if len(p.conditions) > 0 && (u == hidesFault || !now.Before(next)) {
-		w.writeStatus(ctx, p, u != upToDate)
+		// A fault is worth telling in any case, and must not wait.
+		if u == hidesFault || w.loopTurns(ctx) {
+			w.writeStatus(ctx, p, u != upToDate)
+		}
 		return now
 	}
 	if u == upToDate {
-		next = earliest(next, w.keepTaint(ctx, p))
+		var again time.Time
+		w.node, again = w.taint.step(ctx, w.node, p.ready)
+		next = earliest(next, again)
 	}
 	if len(p.conditions) == 0 {
 		next = time.Time{}
 	}
-	if young {
-		next = earliest(next, w.youngUntil)
+	if inStartupGrace {
+		next = earliest(next, w.graceUntil)
 	}
 	return next
 }
 
-func (w *nodeWriter) writeStatus(ctx context.Context, p picture, changed bool) {
+// loopTurns keeps a heartbeat from vouching for results that nothing renews.
+func (w *nodeWriter) loopTurns(ctx context.Context) bool {
+	if w.config.Alive == nil {
+		return true
+	}
+	limited, cancel := context.WithTimeout(ctx, loopTimeout)
+	defer cancel()
+	alive := w.config.Alive(limited)
+	if !alive && !w.loopStuck && ctx.Err() == nil {
+		slog.Error("the checks have stopped running, so no heartbeat is sent", "remedy", "restart the agent")
+	}
+	if w.loopStuck = !alive; w.loopStuck {
+		w.status.retryAt = time.Now().Add(loopTimeout)
+	}
+	return alive
+}
+
+func (w *nodeWriter) writeStatus(ctx context.Context, p desiredStatus, changed bool) {
 	node, err := w.api.ChangeStatus(ctx, w.config.Node, p.change(w.node, metav1.Now()))
 	if err == nil && p.compare(node) != upToDate {
 		err = errNotKept // without a pause, the agent would race whatever rewrites it
@@ -112,33 +133,6 @@ func (w *nodeWriter) writeStatus(ctx context.Context, p picture, changed bool) {
 	if changed && p.ready != "" {
 		slog.Info("published", "node", w.config.Node, nodeapi.VMHostReady, p.ready)
 	}
-}
-
-// keepTaint has retries of its own, so that a missing permission holds up no condition.
-func (w *nodeWriter) keepTaint(ctx context.Context, p picture) (next time.Time) {
-	_, decided := p.label()
-	want := w.config.Taint && p.ready == metav1.ConditionFalse
-	if w.config.Taint && !decided || w.node.Tainted(nodeapi.NotReadyTaint) == want {
-		return time.Time{}
-	}
-	if time.Now().Before(w.taint.retryAt) {
-		return w.taint.retryAt
-	}
-	node, err := w.api.SetTaint(ctx, w.node, nodeapi.NotReadyTaint, want)
-	if err == nil && node.Tainted(nodeapi.NotReadyTaint) != want {
-		err = errNotKept
-	}
-	if w.taint.note(ctx, PatchTaint, err) {
-		w.node = node
-		slog.Info("published", "node", w.config.Node, "tainted", want)
-	} else if !w.config.Taint && refused(err) {
-		w.taint.retryAt = time.Now().Add(leftoverRetry)
-		message := fmt.Sprintf("--taint is off, but the agent may not remove its old taint%skubectl taint node %s %s:NoSchedule-",
-			remedyMark, w.config.Node, nodeapi.NotReadyTaint)
-		slog.Warn(message)
-		w.events.record(warning, "TaintLeftBehind", "", message, time.Now())
-	}
-	return time.Now()
 }
 
 // refused reports whether RBAC or an admission policy turned a request down.

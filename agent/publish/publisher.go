@@ -12,15 +12,23 @@ import (
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
 )
 
 // Config is what a Publisher is made from.
 type Config struct {
 	Node string
-	// Checks are the IDs of the selected checks.
+	// Checks are the IDs of the selected checks, each of which is taken to be able to fail.
+	// SetChecks knows better.
 	Checks []string
 	Taint  bool
+	// LibvirtInPod says that libvirtd runs in a pod, which the taint could keep out.
+	LibvirtInPod bool
+	// Claim, if set, is held while publishing. Only one agent on a host can hold it.
+	Claim *host.Claim
+	// Alive, if set, reports whether the checks still run. No heartbeat is sent while they do not.
+	Alive func(context.Context) bool
 	// Heartbeat is the mean time between writes when nothing changes.
 	Heartbeat time.Duration
 	// Connect is called until it succeeds, or says kube.ErrNoCluster.
@@ -31,43 +39,78 @@ type Config struct {
 
 // A Publisher owns the agent's writes to the API.
 type Publisher struct {
-	config Config
-	events *recorder
-	news   bell
-	reread atomic.Bool
+	config  Config
+	events  *recorder
+	changed notifier
+	reread  atomic.Bool
+	// busySince is when the current step began, or nil between steps.
+	busySince atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
-	dampers []damper // in the order of config.Checks
+	dampers []damper // in the order of the checks
 }
 
 // New returns a publisher that knows nothing yet, and so has nothing to say.
 func New(config Config) *Publisher {
-	p := &Publisher{config: config, events: newRecorder(config), news: newBell()}
+	p := &Publisher{config: config, events: newRecorder(config), changed: newNotifier()}
 	for _, id := range config.Checks {
-		p.dampers = append(p.dampers, damper{shown: check.Result{ID: id}})
+		p.dampers = append(p.dampers, newDamper(id))
 	}
 	return p
 }
 
-// Observe takes in a result of one of the checks. It never waits for the API.
+// SetChecks replaces the list of checks, and forgets the results of those that are gone.
+// A new check has to be inspected before the Node is told anything but a fault.
+func (p *Publisher) SetChecks(checks []*check.Check) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var dampers []damper
+	for _, c := range checks {
+		d := newDamper(c.ID)
+		if old := p.damperOf(c.ID); old != nil {
+			d = *old
+		}
+		d.shown.warnOnly, d.latest.warnOnly = canOnlyWarn(c), canOnlyWarn(c)
+		dampers = append(dampers, d)
+	}
+	before := p.dampers
+	p.dampers = dampers
+	for _, d := range before {
+		if p.damperOf(d.shown.ID) == nil {
+			p.events.forget(d.shown.ID)
+		}
+	}
+	p.changed.notify()
+}
+
+func (p *Publisher) damperOf(id string) *damper {
+	if i := slices.IndexFunc(p.dampers, func(d damper) bool { return d.shown.ID == id }); i >= 0 {
+		return &p.dampers[i]
+	}
+	return nil
+}
+
+// Observe takes in a result, unless its check is not in the list. It never waits for the API.
 func (p *Publisher) Observe(r check.Result) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := time.Now()
+	d, now := p.damperOf(r.ID), time.Now()
+	if d == nil {
+		return
+	}
 	if r.Made != "" {
 		p.events.record(normal, "Repaired", r.ID, r.ID+": "+r.Made, now)
 	}
-	d := &p.dampers[slices.Index(p.config.Checks, r.ID)]
 	d.observe(r, now)
 	if _, differs := p.advance(d, now); differs {
-		p.news.ring()
+		p.changed.notify()
 	}
 }
 
 // Reread says that the Node may no longer be as it was last seen.
 func (p *Publisher) Reread() {
 	p.reread.Store(true)
-	p.news.ring()
+	p.changed.notify()
 }
 
 // advance shows a check's latest result if it is due, and else says when it is.
@@ -81,8 +124,8 @@ func (p *Publisher) advance(d *damper, now time.Time) (due time.Time, differs bo
 	return time.Time{}, true
 }
 
-// shown returns what the Node is to be told, and when that changes unless news comes.
-func (p *Publisher) shown(now time.Time) (results []check.Result, next time.Time) {
+// shown returns what the Node is to be told, and when that changes without a new result.
+func (p *Publisher) shown(now time.Time) (results []finding, next time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for i := range p.dampers {
@@ -99,18 +142,53 @@ func (p *Publisher) Run(ctx context.Context) {
 	if api == nil {
 		return
 	}
+	turn := turn{config: p.config, api: api}
+	for turn.await(ctx, p.publishesAllOf) {
+		p.publish(ctx, api, &turn)
+	}
+	turn.release()
+}
+
+// publish writes to the Node until ctx ends, or another agent has taken over.
+func (p *Publisher) publish(ctx context.Context, api *kube.Client, turn *turn) {
+	// Neither is deferred: a panic must end the process, not wait for the other goroutine.
+	ctx, stop := context.WithCancel(ctx)
 	var wg sync.WaitGroup
-	defer wg.Wait()
 	wg.Go(func() { p.events.run(ctx, api) })
 
 	w := newNodeWriter(p.config, api, p.events)
 	for ctx.Err() == nil {
+		p.busySince.Store(new(time.Now()))
+		if !turn.take() {
+			break
+		}
 		if p.reread.Swap(false) {
 			w.node = nil
 		}
 		results, next := p.shown(time.Now())
-		p.news.wait(ctx, earliest(next, w.step(ctx, results)))
+		next = earliest(next, w.step(ctx, results))
+		p.busySince.Store(nil)
+		p.changed.wait(ctx, next)
 	}
+	p.busySince.Store(nil)
+	stop()
+	wg.Wait()
+}
+
+// publishesAllOf reports whether this agent has checks for each of the agent's conditions on a Node.
+func (p *Publisher) publishesAllOf(node *kube.Node) bool {
+	results, _ := p.shown(time.Now())
+	return len(computeStatus(results, node, false).leftovers(node)) == 0
+}
+
+// stuckAfter is longer than all the requests of one step may take.
+const stuckAfter = 5 * time.Minute
+
+// Stuck reports whether the publisher hangs where no deadline reaches, as in a credential plugin.
+// An API that is down or slow does not make it so.
+func (p *Publisher) Stuck() bool {
+	since := p.busySince.Load()
+	return since != nil && time.Since(*since) > stuckAfter
 }
 
 func (p *Publisher) connect(ctx context.Context) *kube.Client {
@@ -125,25 +203,25 @@ func (p *Publisher) connect(ctx context.Context) *kube.Client {
 		if attempts.note(ctx, Connect, err) {
 			return api
 		}
-		bell(nil).wait(ctx, attempts.retryAt)
+		notifier(nil).wait(ctx, attempts.retryAt)
 	}
 	return nil
 }
 
-// A bell wakes one goroutine, however often it is rung.
-type bell chan struct{}
+// A notifier wakes one goroutine, however often it is notified.
+type notifier chan struct{}
 
-func newBell() bell { return make(bell, 1) }
+func newNotifier() notifier { return make(notifier, 1) }
 
-func (b bell) ring() {
+func (b notifier) notify() {
 	select {
 	case b <- struct{}{}:
 	default:
 	}
 }
 
-// wait returns on a ring, at the end of ctx, or at until unless that is zero.
-func (b bell) wait(ctx context.Context, until time.Time) {
+// wait returns on a notification, at the end of ctx, or at until unless that is zero.
+func (b notifier) wait(ctx context.Context, until time.Time) {
 	var timeout <-chan time.Time
 	if !until.IsZero() {
 		timeout = time.After(time.Until(until))

@@ -123,7 +123,7 @@ func TestRecoveryTakesLongerAfterFlappingUntilItIsCalm(t *testing.T) {
 		c.pass(5 * time.Second)
 		c.want(wellNode)
 
-		c.pass(calm)
+		c.pass(relapseWindow)
 		c.see(kvm, broken, time.Second)
 		c.see(kvm, well, 6*time.Second)
 		c.want(wellNode)
@@ -240,7 +240,7 @@ func TestRepeatsAreCountedInOneEventWithFewWrites(t *testing.T) {
 		}
 
 		clear(c.events) // as the API does after an hour
-		c.pass(quiet)
+		c.pass(repeatWindow)
 		c.see(kvm, repaired, 0)
 		if c.events[name].Count != 1 {
 			t.Errorf("after it expired: %v", c.events)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,29 +23,39 @@ const (
 	PatchStatus Operation = "patch_status"
 	PatchTaint  Operation = "patch_taint"
 	WriteEvent  Operation = "write_event"
+
+	listDaemonSets Operation = "list_daemonsets"
 )
 
 // Operations lists them all.
-var Operations = []Operation{Connect, GetNode, PatchStatus, PatchTaint, WriteEvent}
+var Operations = []Operation{Connect, GetNode, PatchStatus, PatchTaint, WriteEvent, listDaemonSets}
 
 // Writes reports whether the operation changes anything.
-func (op Operation) Writes() bool { return op != Connect && op != GetNode }
+func (op Operation) Writes() bool { return op == PatchStatus || op == PatchTaint || op == WriteEvent }
 
 var permissions = map[Operation]string{
 	GetNode:     "get nodes",
 	PatchStatus: "patch nodes/status",
 	PatchTaint:  "patch nodes",
 	WriteEvent:  "create and patch events in the namespace default",
+
+	listDaemonSets: "list daemonsets in all namespaces, as this release's manifests do with --taint",
 }
+
+// kubeletRemedy is for a refusal by the admission plugin NodeRestriction, which overrides RBAC.
+const kubeletRemedy = "kubelet's credentials may never change taints, whatever RBAC grants: " +
+	"give the agent an account of its own, or drop --taint"
 
 func (op Operation) remedy(err error) string {
 	switch {
 	case op == Connect:
 		return "correct --kubeconfig or KUBECONFIG, or mount the service account's token"
+	case apierrors.IsForbidden(err) && strings.Contains(err.Error(), "is not allowed to modify taints"):
+		return kubeletRemedy
 	case apierrors.IsForbidden(err):
 		return "give the agent's account the permission to " + permissions[op]
 	case apierrors.IsUnauthorized(err):
-		return "renew the agent's credentials"
+		return "renew the agent's credentials; it reads its kubeconfig again by itself"
 	case apierrors.IsInvalid(err), errors.Is(err, errNotKept):
 		return "look for an admission policy or webhook that acts on this request"
 	case apierrors.IsNotFound(err) && op != WriteEvent:

@@ -42,10 +42,7 @@ type grant struct {
 func (g grant) write(s *stream, a Agent) {
 	virtlet := a.Profile == env.Virtlet
 	var nodes, mappings []rule
-	switch {
-	case g.run && a.Taint:
-		nodes = []rule{allow("", "nodes", "get", "patch")}
-	case g.run, virtlet: // prepare matches mappings against its node's labels
+	if g.run || virtlet { // prepare matches mappings against its node's labels
 		nodes = []rule{allow("", "nodes", "get")}
 	}
 	if g.run {
@@ -59,6 +56,10 @@ func (g grant) write(s *stream, a Agent) {
 	}
 
 	g.bind(s, "", "", nodes)
+	if g.run && a.Taint {
+		// Applying a manifest without --taint leaves this role in place, so the agent can still remove its taint.
+		g.bind(s, "", "-taint", []rule{allow("", "nodes", "patch"), allow("apps", "daemonsets", "list")})
+	}
 	g.bind(s, virtletNamespace, "-mappings", mappings)
 	if g.run {
 		g.bind(s, "default", "-events", []rule{allow("", "events", "create", "patch")}) // where the events of Nodes live

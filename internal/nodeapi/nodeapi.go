@@ -1,6 +1,12 @@
 // Package nodeapi names what the agent keeps on a Node.
 package nodeapi
 
+import "time"
+
+// StaleAfter is the age at which a heartbeat shows that its agent has stopped.
+// Conditions never expire by themselves.
+const StaleAfter = 15 * time.Minute
+
 const (
 	// ReadyLabel is "true" or "false", as the condition VMHostReady last was.
 	ReadyLabel = "virtlet.cloud/vm-ready"

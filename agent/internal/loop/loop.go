@@ -80,7 +80,6 @@ func (l *Loop) subscribe(t *task, c *check.Check) {
 // Run drives the checks until ctx ends. What they say after that is not reported.
 func (l *Loop) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	defer wg.Wait() // the engine soon gives up on a check that does not heed ctx
 	l.forwardSignals(ctx, &wg)
 	l.watchShared(ctx)
 
@@ -104,6 +103,8 @@ func (l *Loop) Run(ctx context.Context) {
 		case <-l.ping:
 		}
 	}
+	// Not deferred, or a panic would wait here unseen. The engine soon gives up on a check that ignores ctx.
+	wg.Wait()
 }
 
 // take starts the tasks that are due, and says when the next is, but no later than limit.
@@ -131,7 +132,7 @@ func (l *Loop) runPass(ctx context.Context, ids []string, pass int) {
 	l.engine.Run(ctx, check.Pass{
 		IDs: ids,
 		MayRepair: func(found check.Result) bool {
-			l.reportUnlessMended(ctx, found)
+			l.reportUnlessRepaired(ctx, found)
 			return ctx.Err() == nil
 		},
 		Report: func(r check.Result) {
@@ -149,20 +150,20 @@ func (l *Loop) runPass(ctx context.Context, ids []string, pass int) {
 	}
 }
 
-// reportUnlessMended reports a new fault whose repair is slow, or waits for its
-// lock. One that is mended on the spot must not take the node out of service.
-func (l *Loop) reportUnlessMended(ctx context.Context, found check.Result) {
+// reportUnlessRepaired reports a new fault whose repair is slow, or waits for its
+// lock. One that is repaired at once must not take the node out of service.
+func (l *Loop) reportUnlessRepaired(ctx context.Context, found check.Result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	t := l.woken[found.ID][0]
 	if found.Status != check.StatusFail || t.status == check.StatusFail {
 		return
 	}
-	found.Duration, t.mending = onTheSpot, &found
-	time.AfterFunc(onTheSpot, func() {
+	found.Duration, t.repairing = quickRepair, &found
+	time.AfterFunc(quickRepair, func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if t.mending == &found && ctx.Err() == nil {
+		if t.repairing == &found && ctx.Err() == nil {
 			l.config.Report(found)
 		}
 	})
@@ -195,14 +196,16 @@ func (l *Loop) update(change func(now time.Time)) {
 	}
 }
 
-// Alive reports whether the loop answers before ctx ends.
+// Alive reports whether the loop makes a whole turn before ctx ends.
 func (l *Loop) Alive(ctx context.Context) bool {
-	select {
-	case l.ping <- struct{}{}:
-		return true
-	case <-ctx.Done():
-		return false
+	for range 2 { // the first ping starts a turn, and the second shows that it ended
+		select {
+		case l.ping <- struct{}{}:
+		case <-ctx.Done():
+			return false
+		}
 	}
+	return true
 }
 
 // Ready reports whether the first pass is done.

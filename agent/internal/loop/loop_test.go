@@ -14,7 +14,7 @@ import (
 	"virtlet-agent/internal/check"
 )
 
-var broken = check.Reason{Name: "Broken", Status: check.StatusFail, Remedy: "mend it"}
+var broken = check.Reason{Name: "Broken", Status: check.StatusFail, Remedy: "fix it"}
 
 // A probe is a check that the test steers.
 type probe struct {
@@ -204,7 +204,7 @@ func TestAFailedRepairIsTriedAgainWithoutAnEvent(t *testing.T) {
 			if attempts == 4 {
 				return check.OK("well")
 			}
-			return broken.Found("it is broken").WithRepair("mend", func(context.Context) error {
+			return broken.Found("it is broken").WithRepair("fix", func(context.Context) error {
 				if attempts++; attempts < 4 {
 					return errors.New("not yet")
 				}
@@ -227,14 +227,14 @@ func TestAFaultDoesNotWaitForASlowRepair(t *testing.T) {
 		{check.OK("due for upkeep"), 40 * time.Second, []string{"40s x.a ok"}},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			mended := false
+			repaired := false
 			h := start(t, check.Selection{Checks: []*check.Check{{ID: "x.a", Inspect: func(context.Context) check.Result {
-				if mended {
+				if repaired {
 					return check.OK("well")
 				}
-				return c.found.WithRepair("mend", func(context.Context) error {
+				return c.found.WithRepair("fix", func(context.Context) error {
 					time.Sleep(c.takes)
-					mended = true
+					repaired = true
 					return nil
 				})
 			}}}})
@@ -260,6 +260,27 @@ func TestStoppingIsPromptAndReportsNothing(t *testing.T) {
 			t.Error("a loop that has ended is alive")
 		}
 	})
+}
+
+func TestALoopThatCannotReportIsNotAlive(t *testing.T) {
+	a, stuck, release := newProbe("x.a"), make(chan struct{}), make(chan struct{})
+	l := New(Config{
+		Selection: checks(a), Timeout: time.Minute, Interval: time.Hour, Host: idleHost{}, PassEnded: func() {},
+		Report: func(check.Result) {
+			close(stuck)
+			<-release
+		},
+	})
+	var wg sync.WaitGroup
+	t.Cleanup(wg.Wait)
+	defer close(release)
+	wg.Go(func() { l.Run(t.Context()) })
+	<-stuck
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if l.Alive(ctx) {
+		t.Error("it is alive")
+	}
 }
 
 type idleHost struct{}

@@ -15,8 +15,8 @@ const (
 	together = 5 * time.Millisecond
 	// secondLook is how soon a missed deadline is confirmed or dismissed.
 	secondLook = time.Second
-	// onTheSpot is how long a repair may keep its fault from being reported.
-	onTheSpot = time.Second
+	// quickRepair is how long a repair may keep its fault from being reported.
+	quickRepair = time.Second
 
 	urgentBurst, urgentEvery = 20, 500 * time.Millisecond
 	idleBurst, idleEvery     = 3, 10 * time.Second
@@ -32,8 +32,8 @@ type task struct {
 	due    time.Time // zero if only the interval is pending
 	pass   int       // the pass that is running it, or 0
 	status check.Status
-	// mending is the fault that is under repair, if it is a new one.
-	mending *check.Result
+	// repairing is the fault that is under repair, if it is a new one.
+	repairing *check.Result
 
 	// A busy directory uses up idle, and so cannot delay news of the path itself.
 	urgent, idle allowance
@@ -86,6 +86,6 @@ func (t *task) finish(r check.Result, pass int, now time.Time) (changed bool) {
 		t.dueBy(r.RetryAt.Add(together))
 	}
 	changed = r.Status != t.status
-	t.status, t.mending = r.Status, nil
+	t.status, t.repairing = r.Status, nil
 	return changed
 }

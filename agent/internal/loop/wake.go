@@ -10,8 +10,8 @@ import (
 	"virtlet-agent/internal/check"
 )
 
-// armPatience is how long the first pass waits for the shared paths to be watched.
-const armPatience = 250 * time.Millisecond
+// armTimeout is how long the first pass waits for the shared paths to be watched.
+const armTimeout = 250 * time.Millisecond
 
 // watched returns copies of the checks that watch their paths before each look.
 // As a part of the inspection, that comes under its deadline.
@@ -75,6 +75,6 @@ func (l *Loop) watchShared(ctx context.Context) {
 	}
 	select {
 	case <-l.config.Watcher.Follow(ctx, l.config.Shared, func(change watch.Change) { l.wake(l.tasks, change, settle) }):
-	case <-time.After(armPatience):
+	case <-time.After(armTimeout):
 	}
 }

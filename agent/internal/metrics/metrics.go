@@ -30,10 +30,10 @@ type Metrics struct {
 	registry                      *prometheus.Registry
 	repairs, apiWrites, apiErrors *prometheus.CounterVec
 	status, duration, lastPass    *prometheus.Desc
-	gauges                        map[string]gauge
 
 	mu       sync.Mutex
-	results  map[string]check.Result
+	gauges   map[string]gauge        // replaced whole, never changed
+	results  map[string]check.Result // an empty one for a check that has not reported yet
 	passedAt time.Time
 }
 
@@ -59,23 +59,8 @@ func New(checks []*check.Check, version string) *Metrics {
 		status:    desc("check_status", "1 for the status that a check has, and 0 for the others.", "check", "status"),
 		duration:  desc("check_duration_seconds", "How long a check last took, with its repair.", "check"),
 		lastPass:  desc("last_pass_timestamp_seconds", "When the latest pass over one or more checks ended."),
-		gauges:    map[string]gauge{},
-		results:   map[string]check.Result{},
 	}
-	// Counters start at 0, or increase() would miss their first step.
-	for _, c := range checks {
-		if c.Mends != "" {
-			m.repairs.WithLabelValues(c.ID, succeeded)
-			m.repairs.WithLabelValues(c.ID, failed)
-		}
-		for _, g := range c.Gauges {
-			kind := prometheus.GaugeValue
-			if strings.HasSuffix(g.Name, "_total") {
-				kind = prometheus.CounterValue
-			}
-			m.gauges[g.Name] = gauge{desc(g.Name, g.Help, g.Labels...), kind, g.Labels}
-		}
-	}
+	m.SetChecks(checks)
 	for _, op := range publish.Operations {
 		m.apiErrors.WithLabelValues(string(op))
 		if op.Writes() {
@@ -94,15 +79,45 @@ func New(checks []*check.Check, version string) *Metrics {
 	return m
 }
 
-// Observe takes in a check's result.
+// SetChecks replaces the list of checks. The series of those that are gone go with them.
+func (m *Metrics) SetChecks(checks []*check.Check) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	results, gauges := map[string]check.Result{}, map[string]gauge{}
+	for _, c := range checks {
+		results[c.ID] = m.results[c.ID]
+		if c.Mends != "" { // counters start at 0, or increase() would miss their first step
+			m.repairs.WithLabelValues(c.ID, succeeded)
+			m.repairs.WithLabelValues(c.ID, failed)
+		}
+		for _, g := range c.Gauges {
+			kind := prometheus.GaugeValue
+			if strings.HasSuffix(g.Name, "_total") {
+				kind = prometheus.CounterValue
+			}
+			gauges[g.Name] = gauge{prometheus.NewDesc(prefix+g.Name, g.Help, g.Labels, nil), kind, g.Labels}
+		}
+	}
+	for id := range m.results {
+		if _, kept := results[id]; !kept {
+			m.repairs.DeletePartialMatch(prometheus.Labels{"check": id})
+		}
+	}
+	m.results, m.gauges = results, gauges
+}
+
+// Observe takes in a check's result. It ignores that of a check which is not in the list.
 func (m *Metrics) Observe(r check.Result) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if _, listed := m.results[r.ID]; !listed {
+		return
+	}
 	if r.Made != "" {
 		m.repairs.WithLabelValues(r.ID, succeeded).Inc()
 	} else if r.RepairFailed {
 		m.repairs.WithLabelValues(r.ID, failed).Inc()
 	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	m.results[r.ID] = r
 }
 
@@ -137,13 +152,16 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		out <- metric
 	}
 	m.mu.Lock()
-	results, passedAt := slices.Collect(maps.Values(m.results)), m.passedAt
+	results, gauges, passedAt := slices.Collect(maps.Values(m.results)), m.gauges, m.passedAt
 	m.mu.Unlock()
 
 	if !passedAt.IsZero() {
 		emit(m.lastPass, prometheus.GaugeValue, float64(passedAt.UnixMilli())/1000)
 	}
 	for _, r := range results {
+		if r.Status == "" {
+			continue
+		}
 		for _, status := range check.Statuses {
 			value := 0.0
 			if status == r.Status {
@@ -153,7 +171,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		}
 		emit(m.duration, prometheus.GaugeValue, r.Duration.Seconds(), r.ID)
 		for _, measured := range r.Measurements {
-			if g, declared := m.gauges[measured.Name]; declared {
+			if g, declared := gauges[measured.Name]; declared {
 				var labels []string
 				for _, name := range g.labels {
 					labels = append(labels, measured.Labels[name])

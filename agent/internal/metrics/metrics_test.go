@@ -65,13 +65,35 @@ func TestMeasurementsBecomeSeriesThatGoWithThem(t *testing.T) {
 	}
 }
 
-func TestEachProbeFailsForItsOwnCause(t *testing.T) {
-	for _, alive := range []bool{true, false} {
-		get := serve(t, New(nil, "v"), Probes{Alive: func(context.Context) bool { return alive }, Ready: func() bool { return !alive }})
+func TestTheSeriesOfARemovedCheckGoAndThoseOfANewOneCome(t *testing.T) {
+	size := &check.Gauge{Name: "thing_bytes", Help: "Size."}
+	kept, gone := &check.Check{ID: "x.kept"}, &check.Check{ID: "x.gone", Mends: "It repairs."}
+	m := New([]*check.Check{kept, gone}, "v")
+	observe := func(id string, r check.Result) {
+		r.ID = id
+		m.Observe(r)
+	}
+	observe(kept.ID, check.OK("fine"))
+	observe(gone.ID, check.OK("fine"))
+	m.SetChecks([]*check.Check{kept, {ID: "x.new", Gauges: []*check.Gauge{size}}, {ID: "x.silent"}})
+	observe(gone.ID, check.OK("late"))
+	observe("x.new", check.OK("fine").With(size.At(7)))
+
+	_, body := serve(t, m, Probes{})("/metrics")
+	for text, want := range map[string]bool{"x.kept": true, "thing_bytes 7": true, "x.gone": false, "x.silent": false, `check=""`: false} {
+		if strings.Contains(body, text) != want {
+			t.Errorf("the presence of %s is not %v:\n%s", text, want, body)
+		}
+	}
+}
+
+func TestAnAgentIsReadyOnlyWhileItIsAlive(t *testing.T) {
+	for _, c := range []struct{ alive, passed bool }{{true, true}, {true, false}, {false, true}} {
+		get := serve(t, New(nil, "v"), Probes{Alive: func(context.Context) bool { return c.alive }, Ready: func() bool { return c.passed }})
 		health, _ := get("/healthz")
 		readiness, _ := get("/readyz")
-		if health == http.StatusOK != alive || readiness == http.StatusOK == alive {
-			t.Errorf("alive is %v: /healthz gives %d, /readyz %d", alive, health, readiness)
+		if health == http.StatusOK != c.alive || readiness == http.StatusOK != (c.alive && c.passed) {
+			t.Errorf("%+v: /healthz gives %d, /readyz %d", c, health, readiness)
 		}
 	}
 }

@@ -21,10 +21,12 @@ const (
 	idleTimeout   = 2 * time.Minute
 	headerLimit   = 16 << 10
 	scrapeLimit   = 4
+
+	stuck = "the loop or the publisher is stuck"
 )
 
 // Probes answer kubelet's questions. Neither depends on the host's health: a
-// restart of the agent mends nothing there.
+// restart of the agent fixes nothing there.
 type Probes struct {
 	Alive func(context.Context) bool
 	Ready func() bool
@@ -47,16 +49,23 @@ func (m *Metrics) Serve(ctx context.Context, listener net.Listener, probes Probe
 		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: scrapeLimit,
 		DisableCompression: true, // a compressor takes a megabyte to save some kilobytes
 	}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+	alive := func(r *http.Request) bool {
 		ctx, cancel := context.WithTimeout(r.Context(), aliveTimeout)
 		defer cancel()
-		answer(w, probes.Alive(ctx), "the loop does not answer")
+		return probes.Alive(ctx)
+	}
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, r *http.Request) {
+		answer(w, alive(r), stuck)
 	})
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		answer(w, probes.Ready(), "the first pass is not done")
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
+		if probes.Ready() {
+			answer(w, alive(r), stuck)
+		} else {
+			answer(w, false, "the first pass is not done")
+		}
 	})
 	server := &http.Server{
-		Handler: mux, ErrorLog: errorLog, MaxHeaderBytes: headerLimit,
+		Handler: mux, ErrorLog: errorLog, MaxHeaderBytes: headerLimit, ConnState: new(connections).track,
 		ReadTimeout: clientTimeout, WriteTimeout: clientTimeout, IdleTimeout: idleTimeout,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
@@ -66,8 +75,8 @@ func (m *Metrics) Serve(ctx context.Context, listener net.Listener, probes Probe
 	return nil
 }
 
-func answer(w http.ResponseWriter, well bool, otherwise string) {
-	if !well {
+func answer(w http.ResponseWriter, ok bool, otherwise string) {
+	if !ok {
 		http.Error(w, otherwise, http.StatusServiceUnavailable)
 		return
 	}

@@ -1,0 +1,94 @@
+// Package lockout finds out whether the taint would keep out the pod that could
+// fix a Node's fault. Such a taint is never removed, since the fault never ends.
+//
+// It works on API objects alone, so whatever taints a Node can use it.
+package lockout
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
+)
+
+// Possible reports whether the Node shows a fault that a missing pod can cause.
+// If not, the DaemonSets need not be listed.
+func Possible(node *kube.Node) bool { return NeedsLibvirtPod(node) || needsCNIPod(node) }
+
+// NeedsLibvirtPod reports whether the pod of libvirt, or of Virtlet, may be missing.
+// Whoever cannot list the DaemonSets must not taint such a Node.
+func NeedsLibvirtPod(node *kube.Node) bool {
+	return slices.ContainsFunc([]string{nodeapi.LibvirtProblem, nodeapi.VMRuntimeProblem}, func(kind string) bool {
+		c, published := node.Condition(kind)
+		return published && c.Status != metav1.ConditionFalse // Unknown can hide a missing daemon
+	})
+}
+
+func needsCNIPod(node *kube.Node) bool {
+	c, _ := node.Condition(nodeapi.VMNetworkProblem)
+	return c.Status == metav1.ConditionTrue
+}
+
+// KeptOut returns, as NAMESPACE/NAME, the DaemonSets that belong on the Node, could
+// fix one of its faults, and do not tolerate the taint. libvirtInPod says that
+// one of the DaemonSets is known to run libvirtd, whatever it is called.
+func KeptOut(node *kube.Node, all []kube.DaemonSet, libvirtInPod bool) []string {
+	here := filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) })
+	var fixers []kube.DaemonSet
+	if NeedsLibvirtPod(node) {
+		fixers = filter(here, func(pod kube.PodSpec) bool { return sharesLibvirtSocket(pod) && hasLibvirtContainer(pod) })
+		if len(fixers) == 0 && libvirtInPod {
+			// This also finds libvirt's clients, which is the smaller harm.
+			fixers = filter(here, sharesLibvirtSocket)
+		}
+	}
+	if needsCNIPod(node) {
+		fixers = append(fixers, filter(here, installsCNI)...)
+	}
+	var names []string
+	for _, set := range filter(fixers, func(pod kube.PodSpec) bool { return !tolerates(pod) }) {
+		names = append(names, set.Metadata.Namespace+"/"+set.Metadata.Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func filter(sets []kube.DaemonSet, keep func(kube.PodSpec) bool) []kube.DaemonSet {
+	return slices.DeleteFunc(slices.Clone(sets), func(set kube.DaemonSet) bool { return !keep(set.Spec.Template.Spec) })
+}
+
+func tolerates(pod kube.PodSpec) bool {
+	return slices.ContainsFunc(pod.Tolerations, func(t kube.Toleration) bool { return t.Tolerates(nodeapi.NotReadyTaint) })
+}
+
+// hasLibvirtContainer goes by the names that OpenStack-Helm and Virtlet use, and by the daemons' own.
+func hasLibvirtContainer(pod kube.PodSpec) bool {
+	for _, c := range pod.Containers {
+		if slices.Contains([]string{"libvirt", "libvirtd", "virtqemud", "virtlet"}, c.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+func sharesLibvirtSocket(pod kube.PodSpec) bool {
+	return slices.ContainsFunc(hostPaths(pod), func(dir string) bool {
+		return dir == "/run" || dir == "/var/run" || strings.Contains(dir, "libvirt")
+	})
+}
+
+// installsCNI looks for a directory named cni, since distributions keep theirs in different places.
+func installsCNI(pod kube.PodSpec) bool {
+	return slices.ContainsFunc(hostPaths(pod), func(dir string) bool { return strings.Contains(dir+"/", "/cni/") })
+}
+
+func hostPaths(pod kube.PodSpec) (paths []string) {
+	for _, v := range pod.Volumes {
+		paths = append(paths, path.Clean(v.HostPath.Path))
+	}
+	return paths
+}
