@@ -16,6 +16,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -43,14 +44,14 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	defer watcher.Close()
 
 	var shared []string
-	if e.Profile == env.Virtlet {
+	if e.Profile.Has(profile.Virtlet) {
 		shared = []string{settings.ScriptPath}
 	}
 	log := journal{}
 	figures := metrics.New(selection.Checks, options.Version)
 	var checks *loop.Loop
 	publisher := publish.New(publish.Config{
-		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.InPod(), Heartbeat: options.Heartbeat,
+		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.Has(profile.LibvirtInPod), Heartbeat: options.Heartbeat,
 		Claim:   e.Host.Claim(fmt.Sprintf("publisher-%.200s", e.NodeName)), // a Node's name may be too long for a file's
 		Alive:   func(ctx context.Context) bool { return checks.Alive(ctx) },
 		Connect: func() (*kube.Client, error) { return kube.Connect(e.Kubeconfig) },
