@@ -80,9 +80,16 @@ unpack() {
 	for deb in "$debs"/*.deb; do dpkg-deb --extract "$deb" "$dir"; done
 }
 
+# Decompressing itself is the slowest part of an emulated kernel's boot.
+decompress_kernel() {
+	local offset
+	offset=$(LC_ALL=C grep -abo -m1 -P '\xfd7zXZ\x00' "$1" | LC_ALL=C sed -n '1s/:.*//p')
+	xz --decompress --single-stream < <(tail -c "+$((offset + 1))" "$1")
+}
+
 guest_kernel() {
 	[ ! -f "$cache/kernel/vmlinux" ] || return 0
-	local package release offset dir=$scratch/kernel
+	local package release dir=$scratch/kernel
 	apt_update
 	package=$(apt-cache depends linux-image-amd64 | grep -o -m1 'linux-image-[0-9].*')
 	release=${package#linux-image-}
@@ -90,9 +97,7 @@ guest_kernel() {
 	unpack "$dir" "$package"
 	[ -e "$dir/lib" ] || ln -s usr/lib "$dir/lib"
 	PATH=$PATH:/usr/sbin depmod --basedir "$dir" "$release"
-	# Decompressing itself is the slowest part of an emulated kernel's boot.
-	offset=$(LC_ALL=C grep -abo -m1 -P '\xfd7zXZ\x00' "$dir/boot/vmlinuz-$release" | LC_ALL=C sed -n '1s/:.*//p')
-	xz --decompress --single-stream < <(tail -c "+$((offset + 1))" "$dir/boot/vmlinuz-$release") >"$dir/vmlinux"
+	decompress_kernel "$dir/boot/vmlinuz-$release" >"$dir/vmlinux"
 	rm -rf "$cache/kernel"
 	mv "$dir" "$cache/kernel"
 }
@@ -167,5 +172,5 @@ mkdir -p "$cache"
 exec 9>"$cache/setup.lock"
 flock 9
 scratch=$(mktemp -d "$cache/setup.XXXXXX")
-trap 'allow_services; rm -rf "$scratch"' EXIT
+trap 'allow_services; rm -rf --one-file-system "$scratch"' EXIT
 for part; do "part_$part"; done

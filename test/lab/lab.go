@@ -1,5 +1,6 @@
 // Package lab gives tests throwaway machines on which the agent can be run for real:
-// a node (NewNode), a one-node cluster (NewCluster) and a kernel of its own (BootKernel).
+// a node (NewNode), a one-node cluster (NewCluster), a kernel of its own (BootKernel)
+// and a whole Debian host (BootHost).
 // A test acts on each of them through the same Shell. docs/testing.md has an overview.
 package lab
 

@@ -1,4 +1,4 @@
-// Command labinit is PID 1 of every lab. It builds the lab's root, reaps orphans,
+// Command labinit is PID 1 of every lab but the host lab. It builds the lab's root, reaps orphans,
 // and runs what the test process asks for until that process goes away.
 package main
 
@@ -35,6 +35,9 @@ func run(args []string) error {
 	}
 	if args[0] == "pod" {
 		return decodeFor(enterPod, args[1])
+	}
+	if args[0] == "host" { // A host lab has systemd for its PID 1, and runs this as a service.
+		return serve(os.Stdin, os.Stdout)
 	}
 	// The other stages rearrange the root, which must never be the real machine's.
 	if os.Getpid() != 1 {
