@@ -25,6 +25,10 @@ const (
 	// slowTimeouts is many times what the guest needs even under emulation.
 	slowTimeouts = 2
 
+	// lateStart is how long the agent waits for a start that has missed its deadline. A start cannot be
+	// cancelled, and what it leaves behind can be removed only once it has ended.
+	lateStart = 30 * time.Second
+
 	serialPoll  = 25 * time.Millisecond
 	serialLimit = 64 << 10
 )
@@ -33,7 +37,7 @@ var (
 	cannotStart = check.Reason{
 		Name: "CanaryCannotStart", Status: check.StatusFail,
 		Means:  "libvirt could not start a minimal guest",
-		Remedy: "mend what libvirt's error names; the checks kvm and kernel, and " + canaryLog + ", may tell more",
+		Remedy: "fix what libvirt's error names; the checks kvm and kernel, and " + canaryLog + ", may tell more",
 	}
 	didNotBoot = check.Reason{
 		Name: "CanaryDidNotBoot", Status: check.StatusFail,
@@ -60,7 +64,7 @@ func canary(e *env.Env) *check.Check {
 		Gauges:  []*check.Gauge{bootGauge},
 		Needs:   []string{"libvirt.connection"},
 		Deep:    true,
-		Timeout: (startTimeouts + bootTimeouts + destroyTimeouts) * e.Timeout,
+		Timeout: (startTimeouts+bootTimeouts+destroyTimeouts)*e.Timeout + lateStart,
 		Grace:   (destroyTimeouts + 1) * e.Timeout,
 		Inspect: func(ctx context.Context) check.Result { return inspectCanary(ctx, e) },
 	}
@@ -81,11 +85,11 @@ func inspectCanary(ctx context.Context, e *env.Env) check.Result {
 	}
 	defer unlock()
 
-	// A start cannot be called off, and would write its files again behind the agent's back.
+	// After a signal too, libvirt gets time to finish, so that everything can be removed.
 	lasting, cancel := outlast(ctx, destroyTimeouts*e.Timeout)
 	defer cancel()
 	deadline, _ := waiting.Deadline()
-	starting, cancel := context.WithDeadline(lasting, deadline)
+	starting, cancel := context.WithDeadline(lasting, deadline.Add(lateStart))
 	defer cancel()
 	files, err := createCanaryFiles(starting, e)
 	if err != nil {
@@ -93,22 +97,34 @@ func inspectCanary(ctx context.Context, e *env.Env) check.Result {
 	}
 	defer files.close()
 
-	removeCanaryLog(e.Host)
+	daemonRoot := e.Host
+	if view := libvirt.OwnView(ctx, e.Host); view != nil {
+		daemonRoot = view.Root
+	}
+	removeTrace(daemonRoot, canaryLog)
+	defer removeTrace(daemonRoot, canaryProfile)
 	machine, asked := chooseMachine(starting, e), time.Now()
 	guest, err := e.Libvirt.CreateGuest(starting, canaryUUID, machine.definition())
 	if err != nil {
-		return withLastWords(e.Host, startFailure(machine, err))
+		return withLogTail(daemonRoot, startFailure(machine, err))
 	}
-	r := boot(ctx, e.Timeout, guest, files, machine, asked)
+	r := check.DeadlinePassed.Found("libvirt took more than %v to start %s", startTimeouts*e.Timeout, canaryName).
+		WithRemedy("look for a slow hook in /etc/libvirt/hooks, or raise --timeout on a busy node")
+	if time.Now().Before(deadline) {
+		r = boot(ctx, e.Timeout, guest, files, machine, asked)
+	}
+	files.restoreNames()
 	if err := guest.Destroy(lasting); err != nil {
-		return check.Merge(r, r, check.CannotLook(fmt.Errorf("destroy %s, which libvirt will now do by itself: %w", canaryName, err)))
+		err = fmt.Errorf("destroy %s, which libvirt will now do by itself: %w", canaryName, err)
+		return check.Merge(check.Skip(""), r, check.CannotLook(err))
 	}
-	if r.Status == check.StatusUnknown && ctx.Err() != nil {
+	switch {
+	case r.Status == check.StatusFail:
+		return withLogTail(daemonRoot, r) // and the log stays, as evidence
+	case r.Status == check.StatusUnknown && ctx.Err() != nil:
 		r = check.CannotLook(fmt.Errorf("the canary was cut short: %w", ctx.Err()))
-	} else if !r.Status.Passed() {
-		return withLastWords(e.Host, r) // and the log stays, as evidence
 	}
-	removeCanaryLog(e.Host)
+	removeTrace(daemonRoot, canaryLog)
 	return r
 }
 
@@ -123,7 +139,7 @@ func startFailure(m machine, err error) check.Result {
 	if _, fromDaemon := errors.AsType[*libvirt.Error](err); fromDaemon && !errors.Is(err, libvirt.ErrDenied) {
 		r := cannotStart.Found("libvirt cannot start a guest %s: %v", m, err)
 		if m.kvm && strings.Contains(strings.ToLower(err.Error()), "kvm") {
-			return r.WithRemedy("mend what kvm.device and kvm.access report, and see that libvirtd has /dev/kvm too; to test emulation, set %s=1", settings.DisableKVM)
+			return r.WithRemedy("fix what kvm.device and kvm.access report, and see that libvirtd has /dev/kvm too; to test emulation, set %s=1", settings.DisableKVM)
 		}
 		return r
 	}
@@ -139,7 +155,7 @@ func boot(ctx context.Context, timeout time.Duration, guest *libvirt.Guest, file
 	if err := guest.Resume(ctx); err != nil {
 		return startFailure(m, err)
 	}
-	patience := bootTimeouts * timeout
+	limit := bootTimeouts * timeout
 	for resumed := time.Now(); ; time.Sleep(serialPoll) {
 		state, err := guest.State(ctx)
 		if err != nil {
@@ -157,8 +173,8 @@ func boot(ctx context.Context, timeout time.Duration, guest *libvirt.Guest, file
 			return report("a guest booted %s in %v", m, took.Round(time.Millisecond)).With(bootGauge.At(took.Seconds()))
 		case state != "running":
 			return didNotBoot.Found("a guest started %s, but went into the state %s before it had booted", m, state)
-		case time.Since(resumed) > patience:
-			return didNotBoot.Found("a guest started %s, but wrote nothing to its serial port within %v", m, patience)
+		case time.Since(resumed) > limit:
+			return didNotBoot.Found("a guest started %s, but wrote nothing to its serial port within %v", m, limit)
 		}
 	}
 }

@@ -2,24 +2,17 @@ package vms
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"os"
 
 	"virtlet-agent/internal/env"
-	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
 const (
 	canaryName = "virtlet-agent-canary"
 	canaryWord = "chirp"
-
-	// canaryDir has the same name for the host, the daemon and QEMU, in whichever containers they are.
-	canaryDir    = "/var/lib/libvirt"
-	canaryDisk   = canaryName + ".img"
-	canarySerial = canaryName + ".serial"
 
 	// virtletEmulator is that of all Virtlet's domains. It starts QEMU in the vms container.
 	virtletEmulator = "/vmwrapper"
@@ -49,7 +42,7 @@ type machine struct {
 
 func chooseMachine(ctx context.Context, e *env.Env) machine {
 	m := machine{kvm: !e.Settings(ctx).On(settings.DisableKVM)}
-	if daemons, _ := libvirt.Daemons(ctx, e.Host); e.Profile == env.Virtlet && len(daemons) == 1 {
+	if daemons, _ := libvirt.Daemons(ctx, e.Host); e.Profile.Has(profile.Virtlet) && len(daemons) == 1 {
 		if _, err := daemons[0].Root().Stat(virtletEmulator); err == nil {
 			m.emulator = virtletEmulator
 		}
@@ -69,7 +62,7 @@ func (m machine) String() string {
 }
 
 // The disk is virtio because that suits whichever machine type is the default.
-// Neither file has an owner for libvirt to restore, so it does not miss them.
+// Neither file has an owner for libvirt to restore.
 const canaryXML = `<domain type='%s'>
   <name>` + canaryName + `</name>
   <uuid>%s</uuid>
@@ -93,52 +86,4 @@ func (m machine) definition() string {
 		emulator = "<emulator>" + m.emulator + "</emulator>"
 	}
 	return fmt.Sprintf(canaryXML, kind, canaryUUID, emulator)
-}
-
-// canaryFiles are the guest's disk and the file behind its serial port.
-type canaryFiles struct{ dir *host.Dir }
-
-func createCanaryFiles(ctx context.Context, e *env.Env) (*canaryFiles, error) {
-	dir, err := e.Host.OpenDir(canaryDir)
-	if err != nil {
-		return nil, err
-	}
-	files := &canaryFiles{dir}
-	user, _ := e.QEMU(ctx)   // root, if nothing tells
-	const diskSize = 1 << 20 // the BIOS does not boot from a disk of one sector
-	if err = files.remove(); err == nil {
-		err = errors.Join(files.create(canaryDisk, user, bootSector(), diskSize), files.create(canarySerial, user, nil, 0))
-	}
-	if err != nil {
-		files.close()
-		return nil, err
-	}
-	return files, nil
-}
-
-func (c *canaryFiles) create(name string, owner env.User, head []byte, size int64) error {
-	f, err := c.dir.Create(name, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(head)
-	return errors.Join(err, f.Truncate(size), f.Chown(int(owner.UID), -1), f.Close())
-}
-
-// detach takes the files' names away once QEMU has them open, so that they go
-// with the guest whatever becomes of the agent. It opens the serial file only
-// now, because virtlogd replaces it.
-func (c *canaryFiles) detach() (serial *os.File, err error) {
-	serial, err = c.dir.Open(canarySerial, os.O_RDONLY)
-	_ = c.remove() // close tries again
-	return serial, err
-}
-
-func (c *canaryFiles) remove() error {
-	return errors.Join(c.dir.Remove(canaryDisk), c.dir.Remove(canarySerial))
-}
-
-func (c *canaryFiles) close() {
-	_ = c.remove() // what stays is cleared by the next canary
-	c.dir.Close()
 }

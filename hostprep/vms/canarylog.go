@@ -1,7 +1,6 @@
 package vms
 
 import (
-	"path"
 	"slices"
 	"strings"
 
@@ -15,16 +14,9 @@ const (
 	canaryLogLimit = 1 << 20
 )
 
-func removeCanaryLog(h *host.Host) {
-	if dir, err := h.OpenDir(path.Dir(canaryLog)); err == nil {
-		defer dir.Close()
-		_ = dir.Remove(path.Base(canaryLog)) // if it stays, the next canary appends to it
-	}
-}
-
-// withLastWords adds the emulator's last line to a failure. Of one that exits
+// withLogTail adds the emulator's last line to a failure. Of one that exits
 // at once, libvirt says only that it could not reach the monitor.
-func withLastWords(h *host.Host, r check.Result) check.Result {
+func withLogTail(h *host.Host, r check.Result) check.Result {
 	log, err := h.ReadFile(canaryLog, canaryLogLimit)
 	if err != nil || r.Status != check.StatusFail {
 		return r

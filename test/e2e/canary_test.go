@@ -22,7 +22,11 @@ func vmsCanaryTraces(n *lab.Node) string {
 func TestCanaryBootsAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
-	daemon := n.StartLibvirtd(lab.LibvirtOptions{DaemonConf: `log_outputs = "3:stderr"`})
+	daemon := n.StartLibvirtd(lab.LibvirtOptions{
+		DaemonConf: `log_outputs = "3:stderr"`,
+		QEMUConf:   "remember_owner = 1", // the default, with which libvirt looks at the disk again as the guest ends
+		QEMUHook:   "#!/bin/sh\nif [ $2 = prepare ] && [ -e /tmp/slow-hook ]; then rm /tmp/slow-hook; sleep 11; fi\n",
+	})
 	bystander := n.StartGuest("bystander")
 	emulated := n.Env("VIRTLET_DISABLE_KVM=1")
 	const log = "/var/log/libvirt/qemu/virtlet-agent-canary.log"
@@ -66,6 +70,25 @@ func TestCanaryBootsAndLeavesNothing(t *testing.T) {
 
 	run("a guest that takes long warns", `set -- "$@" -boot menu=on,splash-time=4500`, func(t *testing.T, s *lab.Shell) {
 		s.Agent(append(vmsCanaryCommand, "--timeout=2s")...).Want(t, vmsCanary, lab.Warn, "CanarySlow")
+	})
+
+	run("a start that misses its deadline leaves no file and no error in libvirtd's log", "", func(t *testing.T, s *lab.Shell) {
+		before := len(daemon.Output())
+		s.Must("touch", "/tmp/slow-hook")
+		s.Agent(append(vmsCanaryCommand, "--timeout=1s")...).Want(t, vmsCanary, lab.Unknown, "DeadlinePassed", "more than 10s to start")
+		if logged := daemon.Output()[before:]; s.Exists(log) || strings.Contains(logged, "canary") {
+			t.Errorf("the canary's log is left, or libvirtd has logged:\n%s", logged)
+		}
+	})
+
+	run("the AppArmor profile that libvirt writes for it is removed, and no other", "", func(t *testing.T, s *lab.Shell) {
+		const profiles, other = "/etc/apparmor.d/libvirt", "libvirt-231700d5-c9a6-5a49-738d-99a954c51550"
+		s.WriteFile(profiles+"/libvirt-7c1e5b0a-934d-4f62-a837-d16e20c49b55", "")
+		s.WriteFile(profiles+"/"+other, "")
+		s.Agent(vmsCanaryCommand...).Want(t, vmsCanary, lab.OK, "")
+		if left := s.Sh("cd " + profiles + "; ls libvirt-*"); left != other {
+			t.Errorf("the profiles are %q", left)
+		}
 	})
 
 	const noBIOS = `set -- "$@" -bios /tmp/halt.bin`

@@ -1,0 +1,112 @@
+package vms
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path"
+
+	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/host"
+)
+
+const (
+	// canaryParent has the same name for the host, the daemon and QEMU, in whichever containers they are.
+	canaryParent = "/var/lib/libvirt"
+	// canaryDir is removed with the files, so that a start which outlasts the agent cannot create them again.
+	canaryDir    = canaryParent + "/" + canaryName
+	canaryDisk   = canaryName + ".img"
+	canarySerial = canaryName + ".serial"
+
+	// canaryDiskSize is more than one sector, from which the BIOS would not boot.
+	canaryDiskSize = 1 << 20
+)
+
+// canaryProfile is written by libvirt's AppArmor driver, which unloads it when the guest ends but keeps the file.
+var canaryProfile = "/etc/apparmor.d/libvirt/libvirt-" + canaryUUID.String()
+
+// removeTrace removes a file that libvirt has made for the canary. If it stays, the next canary uses it again.
+func removeTrace(root *host.Host, file string) {
+	if dir, err := root.OpenDir(path.Dir(file)); err == nil {
+		defer dir.Close()
+		_ = dir.Remove(path.Base(file))
+	}
+}
+
+// canaryFiles are the guest's disk and the file behind its serial port.
+type canaryFiles struct {
+	parent   *host.Dir
+	owner    env.User
+	detached bool
+}
+
+func createCanaryFiles(ctx context.Context, e *env.Env) (*canaryFiles, error) {
+	parent, err := e.Host.OpenDir(canaryParent)
+	if err != nil {
+		return nil, err
+	}
+	owner, _ := e.QEMU(ctx) // root, if nothing tells
+	files := &canaryFiles{parent: parent, owner: owner}
+	if err = files.remove(); err == nil {
+		err = files.create()
+	}
+	if err != nil {
+		files.close()
+		return nil, err
+	}
+	return files, nil
+}
+
+func (c *canaryFiles) create() error {
+	dir, err := c.parent.MakeSub(canaryName)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	write := func(name string, head []byte, size int64) error {
+		f, err := dir.Create(name, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = f.Write(head)
+		return errors.Join(err, f.Truncate(size), f.Chown(int(c.owner.UID), -1), f.Close())
+	}
+	return errors.Join(write(canaryDisk, bootSector(), canaryDiskSize), write(canarySerial, nil, 0))
+}
+
+// detach removes the files' names once QEMU has them open, so that they go with the guest even if the agent
+// is killed. It opens the serial file only now, because virtlogd replaces it.
+func (c *canaryFiles) detach() (serial *os.File, err error) {
+	dir, err := c.parent.Sub(canaryName)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	serial, err = dir.Open(canarySerial, os.O_RDONLY)
+	c.detached = true
+	_ = c.remove() // close tries again
+	return serial, err
+}
+
+// restoreNames creates the files again. libvirt clears their labels as it destroys the guest, and logs
+// errors if they are missing.
+func (c *canaryFiles) restoreNames() {
+	if c.detached {
+		_ = c.create() // the guest is destroyed either way
+	}
+}
+
+func (c *canaryFiles) remove() error {
+	// Earlier releases kept the files in the parent directory.
+	err := errors.Join(c.parent.Remove(canaryDisk), c.parent.Remove(canarySerial))
+	if dir, openErr := c.parent.Sub(canaryName); openErr == nil {
+		defer dir.Close()
+		err = errors.Join(err, dir.Remove(canaryDisk), dir.Remove(canarySerial))
+	}
+	return errors.Join(err, c.parent.Remove(canaryName))
+}
+
+func (c *canaryFiles) close() {
+	_ = c.remove() // what stays is cleared by the next canary
+	c.parent.Close()
+}
