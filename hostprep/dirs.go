@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -20,7 +23,7 @@ var (
 	}
 	poolMissing = check.Reason{
 		Name: "DefaultPoolMissing", Status: check.StatusWarn,
-		Means:  defaultPool + " does not exist; Virtlet from 1.2 on, and OpenStack, keep their disks elsewhere and run without it",
+		Means:  profile.DefaultPool + " does not exist; only VMs with a disk in libvirt's default pool need it",
 		Remedy: dirMissing.Remedy,
 	}
 	notADir = check.Reason{
@@ -31,7 +34,7 @@ var (
 	dirNotWritable = check.Reason{
 		Name: "DirectoryNotWritable", Status: check.StatusFail,
 		Means:  "not even root can write in a directory",
-		Remedy: "find out from dmesg why its file system is read-only and mend that, or clear the immutable flag with chattr -i",
+		Remedy: "find out from dmesg why its file system is read-only and fix that, or clear the immutable flag with chattr -i",
 	}
 	machineIDMissing = check.Reason{
 		Name: "MachineIDMissing", Status: check.StatusFail,
@@ -40,45 +43,70 @@ var (
 	}
 )
 
-const (
-	defaultPool = "/var/lib/libvirt/images"
-	machineID   = "/etc/machine-id"
-)
+const machineID = "/etc/machine-id"
 
 func stateDirs(e *env.Env) *check.Check {
-	dirs := []string{defaultPool, "/run/libvirt", "/etc/libvirt/qemu"}
-	var files []string
-	switch e.Profile {
-	case env.Virtlet:
-		dirs = append(dirs, "/var/lib/virtlet/images", "/var/lib/virtlet/volumes")
-	case env.OpenStackHelm:
-		dirs, files = append(dirs, "/var/lib/nova"), []string{machineID}
-	case env.Libvirt:
+	watched := e.Profile.StateDirs
+	if e.Profile.Has(profile.Nova) {
+		watched = slices.Concat(watched, []string{machineID})
 	}
 	return &check.Check{
-		ID:      "dirs.state",
-		Holds:   "the directories of images, volumes, sockets and domain definitions exist and are writable",
-		Why:     "A VM cannot be created without them, and definitions that are not on the host are lost with libvirt's pod.",
-		Mends:   "Creates what is missing, with mode 0755. A directory that exists keeps its owner and mode.",
+		ID:    "dirs.state",
+		Holds: "the directories of images, volumes, sockets and domain definitions exist and are writable",
+		Why:   "A VM cannot be created without them, and definitions that are not on the host are lost with libvirt's pod.",
+		Mends: "Creates what is missing, with mode 0755. A directory that exists keeps its owner and mode. " +
+			"Those that libvirt or Nova makes on demand are left to them.",
 		Reasons: []check.Reason{dirMissing, notADir, dirNotWritable, machineIDMissing, poolMissing},
 		Prepare: true, Blocks: true,
-		Wake: check.Wake{Paths: check.Paths(append(files, dirs...)...), Mounts: true},
-		Inspect: func(context.Context) check.Result {
-			findings := inspectDirs(e.Host, dirs)
-			if e.Profile == env.OpenStackHelm {
+		Wake: check.Wake{Paths: check.Paths(watched...), Mounts: true},
+		Inspect: func(ctx context.Context) check.Result {
+			findings := inspectDirs(ctx, e, e.Profile.StateDirs, e.Profile.OnDemandDirs)
+			if e.Profile.Has(profile.Nova) {
 				findings = append(findings, inspectMachineID(e.Host))
 			}
+			dirs := slices.Concat(e.Profile.StateDirs, e.Profile.OnDemandDirs)
 			return check.Merge(check.OK("writable: %s", check.List(dirs)), findings...)
 		},
 	}
 }
 
-func inspectDirs(h *host.Host, dirs []string) []check.Result {
+// inspectDirs looks at directories that must exist, and at others that only must be possible to create.
+func inspectDirs(ctx context.Context, e *env.Env, required, onDemand []string) []check.Result {
+	// prepare is an init container of libvirt's next pod, so it must not fail on the mounts of the last one.
+	var view *libvirt.View
+	if e.Mode != env.Prepare {
+		view = libvirt.OwnView(ctx, e.Host)
+	}
 	var findings []check.Result
-	for _, dir := range dirs {
-		findings = append(findings, inspectDir(h, dir))
+	for _, dir := range slices.Concat(required, onDemand) {
+		var r check.Result
+		if slices.Contains(required, dir) {
+			r = inspectDir(e.Host, dir)
+		} else {
+			r = inspectOnDemandDir(ctx, e.Host, dir)
+		}
+		if r.Status == check.StatusOK && view != nil && readOnlyIn(view, dir) {
+			r = dirNotWritable.Found("%s is read-only in the mount namespace of %s", dir, view.Daemon.Name).
+				WithRemedy("remove readOnly from that volume of libvirt's pod, or allow the path in the daemon's unit")
+		}
+		if !slices.ContainsFunc(findings, func(f check.Result) bool { return f.Message == r.Message }) {
+			findings = append(findings, r)
+		}
 	}
 	return findings
+}
+
+func readOnlyIn(view *libvirt.View, dir string) bool {
+	st, err := view.Root.Statfs(dir)
+	return err == nil && st.Flags&unix.ST_RDONLY != 0
+}
+
+func inspectOnDemandDir(ctx context.Context, h *host.Host, path string) check.Result {
+	nearest, _, err := h.Nearest(ctx, path)
+	if err != nil {
+		return inspectDir(h, path) // which names the fault
+	}
+	return inspectDir(h, nearest)
 }
 
 func inspectDir(h *host.Host, path string) check.Result {
@@ -86,7 +114,7 @@ func inspectDir(h *host.Host, path string) check.Result {
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		missing := dirMissing
-		if path == defaultPool {
+		if path == profile.DefaultPool {
 			missing = poolMissing
 		}
 		return missing.Found("%s is missing", path).WithRepair("create "+path, func(context.Context) error {

@@ -16,6 +16,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 var deletedCopy = check.Reason{
@@ -25,21 +26,22 @@ var deletedCopy = check.Reason{
 }
 
 func logDirs(e *env.Env) *check.Check {
-	dirs := []string{libvirt.LogDir}
-	if e.Profile == env.Virtlet {
-		dirs = append(dirs, env.ConsoleLogDir)
-	}
+	dirs := e.Profile.LogDirs
 	finder := &deletedCopyFinder{}
 	return &check.Check{
 		ID:      "logs.dirs",
 		Holds:   "the directories of VM logs exist, and no container holds a deleted copy",
 		Why:     "libvirtd does not start without its log directory, and a VM does not start if its log cannot be created.",
-		Mends:   "Creates what is missing, with mode 0755.",
+		Mends:   "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
 		Reasons: []check.Reason{dirMissing, notADir, dirNotWritable, deletedCopy},
 		Prepare: true,
-		Wake:    check.Wake{Paths: check.Paths(dirs...)},
+		Wake:    check.Wake{Paths: check.Paths(dirs...), Mounts: true},
 		Inspect: func(ctx context.Context) check.Result {
-			findings := inspectDirs(e.Host, dirs)
+			required, onDemand := dirs, []string(nil)
+			if libvirtMakesLogDir(ctx, e) {
+				required, onDemand = nil, dirs
+			}
+			findings := inspectDirs(ctx, e, required, onDemand)
 			if e.Host.Live() {
 				findings = append(findings, finder.inspect(ctx, e.Host, dirs)...)
 			}
@@ -48,15 +50,36 @@ func logDirs(e *env.Env) *check.Check {
 	}
 }
 
+// libvirtMakesLogDir reports whether QEMU's log directory may be missing. libvirt creates it whenever it starts
+// a VM, but the daemon itself starts only if it can log, either to the directory above or to journald.
+func libvirtMakesLogDir(ctx context.Context, e *env.Env) bool {
+	exists := func(path string) bool {
+		_, err := e.Host.Stat(path)
+		return err == nil
+	}
+	switch {
+	case e.Profile.Has(profile.Virtlet): // its own init container creates the directories, and prepare replaces that
+		return false
+	case exists(filepath.Dir(libvirt.LogDir)):
+		return true
+	case e.Profile.InPod(): // the directory above is the pod's volume
+		return false
+	case exists("/run/systemd/journal/socket"):
+		return true
+	}
+	daemons, _ := libvirt.Daemons(ctx, e.Host) // if none can be seen, none is known to have started
+	return len(daemons) > 0
+}
+
 // A deletedCopyFinder reads the mount table of every container, which is costly.
 // Only a deletion can make a deleted copy, so after finding none it rests for as
-// long as the directories stay the same ones.
+// long as the directories, or the parents of missing ones, stay the same ones.
 type deletedCopyFinder struct{ cleanFor []fs.FileInfo }
 
 func (f *deletedCopyFinder) inspect(ctx context.Context, h *host.Host, dirs []string) []check.Result {
 	var current []fs.FileInfo
 	for _, dir := range dirs {
-		if info, err := h.Stat(dir); err == nil {
+		if _, info, err := h.Nearest(ctx, dir); err == nil {
 			current = append(current, info)
 		}
 	}

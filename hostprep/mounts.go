@@ -10,6 +10,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -43,21 +44,18 @@ func inspectSharing(ctx context.Context, e *env.Env) check.Result {
 	if !e.Host.Live() {
 		return check.NotLive()
 	}
-	var paths []string
+	paths := e.Profile.SharedDirs
+	if len(paths) == 0 {
+		return check.Skip("libvirtd runs on the host, and needs no mount propagation")
+	}
 	var note string
 	var findings []check.Result
-	switch e.Profile {
-	case env.Virtlet:
-		paths = []string{"/var/lib/virtlet", "/run/netns"}
+	if e.Profile.Has(profile.VMPods) {
 		if pods, err := e.PodsDir(ctx); err != nil {
 			findings = append(findings, check.CannotLook(err))
 		} else {
-			paths, note = append(paths, pods.Path), fmt.Sprintf(" (according to %s)", pods.Source)
+			paths, note = append(slices.Clip(paths), pods.Path), fmt.Sprintf(" (according to %s)", pods.Source)
 		}
-	case env.OpenStackHelm:
-		paths = []string{"/var/lib/libvirt", "/var/lib/nova"}
-	case env.Libvirt:
-		return check.Skip("libvirtd runs on the host, and needs no mount propagation")
 	}
 
 	private := map[string][]string{}

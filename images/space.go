@@ -2,9 +2,7 @@ package images
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +13,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
-	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -48,6 +46,11 @@ var (
 		Means:  "such a file system has under 1% of its inodes free, and fewer than 10,000",
 		Remedy: inodesLow.Remedy,
 	}
+	diskReadOnly = check.Reason{
+		Name: "DiskReadOnly", Status: check.StatusFail,
+		Means:  "such a file system is mounted read-only, so none of its free space can be used",
+		Remedy: "find out from dmesg whether an I/O error made it read-only; fix that, and mount it read-write",
+	}
 
 	pathLabel  = []string{"path"}
 	sizeBytes  = &check.Gauge{Name: "disk_size_bytes", Help: "Size of the file system that holds a directory of images, volumes or logs.", Labels: pathLabel}
@@ -60,7 +63,7 @@ func diskSpace(e *env.Env) *check.Check {
 		ID:      "disk.space",
 		Holds:   "the file systems of images, volumes and logs have room",
 		Why:     "Disks of VMs grow as they are written. When they cannot, QEMU pauses the VM, and Virtlet reports a paused VM as exited.",
-		Reasons: []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted},
+		Reasons: []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted, diskReadOnly},
 		Gauges:  []*check.Gauge{sizeBytes, freeBytes, freeInodes},
 		Inspect: func(ctx context.Context) check.Result {
 			disks, findings := findDisks(ctx, e.Host, spaceDirs(ctx, e))
@@ -76,15 +79,10 @@ func diskSpace(e *env.Env) *check.Check {
 }
 
 func spaceDirs(ctx context.Context, e *env.Env) []string {
-	dirs := []string{poolDir, libvirt.LogDir}
-	switch e.Profile {
-	case env.Virtlet:
-		return slices.Concat([]string{storeDir(e.Settings(ctx)), volumesDir}, dirs, []string{env.ConsoleLogDir, "/var/log/pods"})
-	case env.OpenStackHelm:
-		return append([]string{"/var/lib/nova/instances"}, dirs...)
-	default:
-		return dirs
+	if e.Profile.Has(profile.Virtlet) {
+		return slices.Concat([]string{storeDir(e.Settings(ctx))}, e.Profile.DiskDirs)
 	}
+	return e.Profile.DiskDirs
 }
 
 // storeDir takes Virtlet's path for the host's, as its manifests mount state at the same place.
@@ -97,12 +95,19 @@ type disk struct {
 	unix.Statfs_t
 }
 
+// sameAs keeps a read-only bind mount apart from the file system that it shows.
+func (d disk) sameAs(other disk) bool {
+	return d.device == other.device && d.readOnly() == other.readOnly()
+}
+
+func (d disk) readOnly() bool { return d.Flags&unix.ST_RDONLY != 0 }
+
 func findDisks(ctx context.Context, h *host.Host, dirs []string) (disks []disk, findings []check.Result) {
 	for _, dir := range dirs {
 		d, err := diskOf(ctx, h, dir)
 		if err != nil {
 			findings = append(findings, check.CannotLook(err))
-		} else if i := slices.IndexFunc(disks, func(known disk) bool { return known.device == d.device }); i >= 0 {
+		} else if i := slices.IndexFunc(disks, d.sameAs); i >= 0 {
 			disks[i].dirs = append(disks[i].dirs, dir)
 		} else {
 			disks = append(disks, d)
@@ -113,18 +118,7 @@ func findDisks(ctx context.Context, h *host.Host, dirs []string) (disks []disk, 
 
 // diskOf finds the file system on which a directory is, or would be created.
 func diskOf(ctx context.Context, h *host.Host, dir string) (disk, error) {
-	path := dir
-	info, err := h.Stat(path)
-	if errors.Is(err, fs.ErrPermission) && h.Live() {
-		if _, mount, mountErr := h.MountHolding(ctx, dir); mountErr == nil {
-			path = mount.Mountpoint
-			info, err = h.Stat(path)
-		}
-	}
-	for (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)) && path != "/" {
-		path = filepath.Dir(path)
-		info, err = h.Stat(path)
-	}
+	path, info, err := h.Nearest(ctx, dir)
 	if err != nil {
 		return disk{}, err
 	}
@@ -149,6 +143,8 @@ func (d disk) limitsInodes() bool {
 func (d disk) judge() (findings []check.Result) {
 	name := "the file system of " + strings.Join(d.dirs, ", ")
 	switch {
+	case d.readOnly():
+		return []check.Result{diskReadOnly.Found("%s is read-only", name)}
 	case under(failPercent, d.Bavail, d.Blocks) && d.available() < bytesFloor:
 		findings = append(findings, spaceExhausted.Found("%s has under 1%% and under 1 GiB free", name))
 	case under(warnPercent, d.Bavail, d.Blocks):

@@ -33,6 +33,8 @@ type Profile struct {
 
 	// StateDirs must exist on the host before libvirt starts.
 	StateDirs []string
+	// OnDemandDirs are made by libvirt or Nova when they are first needed. They may be missing, but not read-only.
+	OnDemandDirs []string
 	// LogDirs hold the VMs' logs.
 	LogDirs []string
 	// SharedDirs are mounted into a pod with propagation, and so must lie on shared mounts.

@@ -10,36 +10,41 @@ const (
 	qemuLogs    = "/var/log/libvirt/qemu"
 	sockets     = "/run/libvirt"
 	definitions = "/etc/libvirt/qemu"
+	qemuState   = "/var/lib/libvirt/qemu"
+	instances   = "/var/lib/nova/instances"
 )
 
 // The first row is the default.
 var table = []*Profile{
 	{
-		Name:       "virtlet",
-		Features:   Libvirt | LibvirtInPod | VMPods | Virtlet,
-		StateDirs:  []string{DefaultPool, sockets, definitions, "/var/lib/virtlet/images", "/var/lib/virtlet/volumes"},
-		LogDirs:    []string{qemuLogs, ConsoleLogDir},
-		SharedDirs: []string{"/var/lib/virtlet", "/run/netns"},
-		DiskDirs:   []string{"/var/lib/virtlet/volumes", DefaultPool, qemuLogs, ConsoleLogDir, "/var/log/pods"},
-		QEMU:       &User{UID: 64055, Source: "Virtlet's image"},
-		NodeLabel:  Label{"extraRuntime", "virtlet"},
+		Name:         "virtlet",
+		Features:     Libvirt | LibvirtInPod | VMPods | Virtlet,
+		StateDirs:    []string{DefaultPool, sockets, definitions, "/var/lib/virtlet/images", "/var/lib/virtlet/volumes"},
+		OnDemandDirs: []string{qemuState},
+		LogDirs:      []string{qemuLogs, ConsoleLogDir},
+		SharedDirs:   []string{"/var/lib/virtlet", "/run/netns"},
+		DiskDirs:     []string{"/var/lib/virtlet/volumes", DefaultPool, qemuLogs, ConsoleLogDir, "/var/log/pods"},
+		QEMU:         &User{UID: 64055, Source: "Virtlet's image"},
+		NodeLabel:    Label{"extraRuntime", "virtlet"},
 	},
 	{
-		Name:       "openstack-helm",
-		Features:   Libvirt | LibvirtInPod | Nova,
-		StateDirs:  []string{DefaultPool, sockets, definitions, "/var/lib/nova"},
-		LogDirs:    []string{qemuLogs},
-		SharedDirs: []string{"/var/lib/libvirt", "/var/lib/nova"},
-		DiskDirs:   []string{"/var/lib/nova/instances", DefaultPool, qemuLogs},
-		QEMU:       &User{UID: 42424, MoreGroups: true, Source: "OpenStack-Helm's image"},
-		NodeLabel:  Label{"openstack-compute-node", "enabled"},
+		Name:         "openstack-helm",
+		Features:     Libvirt | LibvirtInPod | Nova,
+		StateDirs:    []string{DefaultPool, sockets, definitions, "/var/lib/nova"},
+		OnDemandDirs: []string{qemuState, instances},
+		LogDirs:      []string{qemuLogs},
+		SharedDirs:   []string{"/var/lib/libvirt", "/var/lib/nova"},
+		DiskDirs:     []string{instances, DefaultPool, qemuLogs},
+		QEMU:         &User{UID: 42424, MoreGroups: true, Source: "OpenStack-Helm's image"},
+		NodeLabel:    Label{"openstack-compute-node", "enabled"},
 	},
 	{
-		Name:      "libvirt",
-		Features:  Libvirt,
-		StateDirs: []string{DefaultPool, sockets, definitions},
-		LogDirs:   []string{qemuLogs},
-		DiskDirs:  []string{DefaultPool, qemuLogs},
-		NodeLabel: Label{"virtlet.cloud/libvirt", "true"},
+		Name:         "libvirt",
+		Features:     Libvirt,
+		StateDirs:    []string{DefaultPool},
+		OnDemandDirs: []string{sockets, definitions, qemuState},
+		LogDirs:      []string{qemuLogs},
+		DiskDirs:     []string{DefaultPool, qemuLogs},
+		NodeLabel:    Label{"virtlet.cloud/libvirt", "true"},
 	},
 }
