@@ -11,13 +11,13 @@ import (
 
 	"virtlet-agent/agent/internal/loop"
 	"virtlet-agent/agent/internal/metrics"
-	"virtlet-agent/agent/internal/watch"
 	"virtlet-agent/agent/publish"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
+	"virtlet-agent/internal/watch"
 )
 
 // kubeletSocket is made anew by each kubelet that starts, whatever its root. Only

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"virtlet-agent/agent/internal/watch"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/watch"
 )
 
 // Config is what a Loop is made from.

@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"virtlet-agent/agent/internal/watch"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/watch"
 )
 
 // armTimeout is how long the first pass waits for the shared paths to be watched.
