@@ -14,15 +14,11 @@ import (
 	"virtlet-agent/agent/publish"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/profile"
-	"virtlet-agent/internal/settings"
 	"virtlet-agent/internal/watch"
 )
-
-// kubeletSocket is made anew by each kubelet that starts, whatever its root. Only
-// then does kubelet register a Node, so the agent needs no watch on the API.
-const kubeletSocket = "/var/lib/kubelet/device-plugins/kubelet.sock"
 
 // Options are the choices that only the run command has.
 type Options struct {
@@ -32,6 +28,9 @@ type Options struct {
 	HTTPAddress string
 	Taint       bool
 	Version     string
+	// ConfigFile, unless empty, is watched. After a change, Reload gives the new checks, if there are any.
+	ConfigFile string
+	Reload     func() (selection check.Selection, changed bool)
 }
 
 // Run looks after the node until ctx ends.
@@ -43,10 +42,6 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	}
 	defer watcher.Close()
 
-	var shared []string
-	if e.Profile.Has(profile.Virtlet) {
-		shared = []string{settings.ScriptPath}
-	}
 	log := journal{}
 	figures := metrics.New(selection.Checks, options.Version)
 	var checks *loop.Loop
@@ -60,7 +55,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	publisher.SetChecks(selection.Checks)
 	checks = loop.New(loop.Config{
 		Selection: selection, Timeout: e.Timeout, Host: e.Host,
-		Interval: options.Interval, Watcher: watcher, Shared: shared,
+		Interval: options.Interval, Watcher: watcher,
 		Report: func(r check.Result) {
 			publisher.Observe(r)
 			figures.Observe(r)
@@ -71,6 +66,21 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	if options.ConfigFile != "" {
+		err := followFile(ctx, options.ConfigFile, options.Interval, func() {
+			if next, changed := options.Reload(); changed {
+				checks.Select(next, func() {
+					publisher.SetChecks(next.Checks)
+					figures.SetChecks(next.Checks)
+					log.keep(next.Checks)
+				})
+				slog.Info("reloaded", "file", options.ConfigFile, "checks", len(next.Checks))
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("watch %s: %w", options.ConfigFile, err)
+		}
+	}
 	var wg sync.WaitGroup
 	var serveErr error
 	if options.HTTPAddress != "" {
@@ -89,7 +99,8 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	}
 	slog.Info("started", "version", options.Version, "node", e.NodeName, "profile", e.Profile,
 		"checks", len(selection.Checks), "http", options.HTTPAddress)
-	watcher.Follow(ctx, []string{kubeletSocket}, func(change watch.Change) {
+	// Only a kubelet that starts registers a Node, so the agent needs no watch on the API.
+	watcher.Follow(ctx, []string{facts.KubeletSocket}, func(change watch.Change) {
 		if change == watch.Path {
 			publisher.Reread()
 		}

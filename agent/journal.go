@@ -2,8 +2,10 @@ package agent
 
 import (
 	"log/slog"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 
 	"k8s.io/klog/v2"
@@ -26,6 +28,13 @@ func detachLog() (flush func()) {
 // A journal logs what changes, so that a node at rest logs nothing. It holds
 // the last result of each check.
 type journal map[string]check.Result
+
+// keep forgets all other checks.
+func (j journal) keep(checks []*check.Check) {
+	maps.DeleteFunc(j, func(id string, _ check.Result) bool {
+		return !slices.ContainsFunc(checks, func(c *check.Check) bool { return c.ID == id })
+	})
+}
 
 func (j journal) observe(r check.Result) {
 	before := j[r.ID]

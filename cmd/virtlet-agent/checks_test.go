@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"os"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
+	"virtlet-agent/internal/catalog"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/profile"
 )
 
 // released are the checks that users may rely on, with their traits.
@@ -23,9 +25,18 @@ var released = map[string]string{
 	"runtime.kubelet": "V", "runtime.criproxy": "V", "runtime.virtlet": "V",
 }
 
+func builtInChecks(t *testing.T) []*check.Check {
+	t.Helper()
+	checks, err := describedChecks(&config.File{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return checks
+}
+
 func TestReleasedChecksKeepTheirIDsAndTraits(t *testing.T) {
 	traits := map[string]string{}
-	for _, c := range describedChecks() {
+	for _, c := range builtInChecks(t) {
 		letters, _ := traitsOf(c)
 		traits[c.ID] = strings.Join(letters, " ")
 	}
@@ -38,7 +49,7 @@ func TestReleasedChecksKeepTheirIDsAndTraits(t *testing.T) {
 
 func TestEveryCheckIsFullyDescribed(t *testing.T) {
 	camelCase := regexp.MustCompile(`^([A-Z][a-z0-9]*)+$`)
-	for _, c := range describedChecks() {
+	for _, c := range builtInChecks(t) {
 		if c.Holds == "" || c.Why == "" || len(c.Reasons) == 0 || c.Blocks && !c.Prepare {
 			t.Errorf("%s is incomplete", c.ID)
 		}
@@ -50,22 +61,8 @@ func TestEveryCheckIsFullyDescribed(t *testing.T) {
 	}
 }
 
-func TestDependenciesExistAndHaveNoCycle(t *testing.T) {
-	waiting := describedChecks()
-	var done []string
-	for len(waiting) > 0 {
-		i := slices.IndexFunc(waiting, func(c *check.Check) bool {
-			return !slices.ContainsFunc(slices.Concat(c.Needs, c.After, c.Consults), func(id string) bool { return !slices.Contains(done, id) })
-		})
-		if i < 0 {
-			t.Fatalf("%s would wait for ever for one of %v", waiting[0].ID, slices.Concat(waiting[0].Needs, waiting[0].After, waiting[0].Consults))
-		}
-		done, waiting = append(done, waiting[i].ID), slices.Delete(waiting, i, i+1)
-	}
-}
-
 func TestTheReferencePageIsCurrent(t *testing.T) {
-	wantGenerated(t, "docs/checks.md", referencePage())
+	wantGenerated(t, "docs/checks.md", referencePage(builtInChecks(t)))
 }
 
 // wantGenerated compares a file of the checkout, which `make generate` rewrites first.
@@ -82,18 +79,18 @@ func wantGenerated(t *testing.T, name, want string) {
 	}
 }
 
-func referencePage() string {
+func referencePage(checks []*check.Check) string {
 	var page strings.Builder
 	cell := strings.NewReplacer("|", `\|`, "<", "&lt;").Replace
-	reasons := func(list []check.Reason) {
+	reasons := func(c *check.Check) {
 		page.WriteString("\n| Reason | Status | Means | Remedy |\n|---|---|---|---|\n")
-		for _, r := range list {
-			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", r.Name, statusOf(r), cell(r.Means), cell(r.Remedy))
+		for _, r := range c.Reasons {
+			fmt.Fprintf(&page, "| `%s` | %s | %s | %s |\n", r.Name, statusOf(r), cell(r.Means), cell(remedyOf(c, r)))
 		}
 	}
 	page.WriteString("# Checks\n\n<!-- Generated from the code by `make generate`. -->\n\n`virtlet-agent explain ID` prints the same.\n\n")
-	page.WriteString("| Check | | Holds when |\n|---|---|---|\n")
-	for _, c := range describedChecks() {
+	page.WriteString("| Check | | Passes when |\n|---|---|---|\n")
+	for _, c := range checks {
 		letters, _ := traitsOf(c)
 		fmt.Fprintf(&page, "| [`%s`](#%s) | %s | %s |\n", c.ID, strings.ReplaceAll(c.ID, ".", ""), strings.Join(letters, " "), cell(c.Holds))
 	}
@@ -102,16 +99,25 @@ func referencePage() string {
 		fmt.Fprintf(&page, "- **%s**: %s\n", t.letter, t.means)
 	}
 	page.WriteString("\n## Reasons that any check can give\n")
-	reasons(check.CommonReasons)
-	for _, c := range describedChecks() {
-		fmt.Fprintf(&page, "\n## %s\n\nHolds when %s. %s\n", c.ID, c.Holds, c.Why)
+	reasons(anyCheck)
+	for _, c := range checks {
+		fmt.Fprintf(&page, "\n## %s\n\nPasses when %s. %s\n", c.ID, c.Holds, c.Why)
 		if c.Mends != "" {
 			fmt.Fprintf(&page, "\n**Repair.** %s\n", c.Mends)
 		}
 		if len(c.Needs) > 0 {
 			fmt.Fprintf(&page, "\n**Needs** `%s`.\n", strings.Join(c.Needs, "`, `"))
 		}
-		reasons(c.Reasons)
+		if names := profile.Names(catalog.Requires(c)); len(names) < len(profile.All()) {
+			fmt.Fprintf(&page, "\n**Profiles** `%s`.\n", strings.Join(names, "`, `"))
+		}
+		reasons(c)
+		for i, limit := range c.Thresholds {
+			if i == 0 {
+				page.WriteString("\n| Threshold | Default | Is |\n|---|---|---|\n")
+			}
+			fmt.Fprintf(&page, "| `%s` | %s | %s |\n", limit.Name, limit.Default, cell(limit.Help))
+		}
 		for i, g := range c.Gauges {
 			if i == 0 {
 				page.WriteString("\n| Measurement | Labels | Is |\n|---|---|---|\n")

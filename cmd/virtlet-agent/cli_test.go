@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 )
 
 // invoke runs the command line in this process. Commands that touch a node must be given a plain --host-root.
@@ -32,7 +33,7 @@ func TestUsageErrorsNameWhatIsWrong(t *testing.T) {
 		"check --only kvm --skip kvm":                 "leave no check",
 		"check --only config --profile libvirt":       "belongs to the profile virtlet",
 		"prepare --only mounts.leak":                  "not a part of prepare",
-		"check --profile kubevirt":                    "openstack-helm",
+		"check --profile openstack":                   "openstack-helm",
 		"check -o yaml":                               "text, json and npd",
 		"check --timeout 0":                           "--timeout",
 		"check --qemu-user qemu":                      "give numbers",
@@ -130,7 +131,7 @@ func TestTheNPDLineFitsAndNamesTheWorst(t *testing.T) {
 		"1 ok\n": sampleResults[2:],
 	} {
 		var out strings.Builder
-		if err := (report{Status: check.Worst(results), Results: results}).write(&out, formatNPD); err != nil || out.String() != want || out.Len() > 80 {
+		if err := (report{Status: check.Worst(results), Results: results}).write(&out, config.NPD); err != nil || out.String() != want || out.Len() > 80 {
 			t.Errorf("%q, %v", out.String(), err)
 		}
 	}
@@ -141,13 +142,13 @@ func TestExplainGivesEveryReasonWithItsRemedy(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	for _, c := range describedChecks() {
+	for _, c := range builtInChecks(t) {
 		text, err := invoke(t, "explain", c.ID)
 		if err != nil || !strings.Contains(list, c.ID) || !strings.Contains(text, c.Why) {
 			t.Errorf("%s: %v\n%s", c.ID, err, text)
 		}
 		for _, r := range c.Reasons {
-			if !strings.Contains(text, r.Name) || !strings.Contains(text, r.Remedy) {
+			if !strings.Contains(text, r.Name) || !strings.Contains(text, remedyOf(c, r)) {
 				t.Errorf("%s lacks %s", c.ID, r.Name)
 			}
 		}

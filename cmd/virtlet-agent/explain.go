@@ -10,38 +10,91 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"virtlet-agent/internal/catalog"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/profile"
 )
 
 func explainCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "explain [ID]",
-		Short: "List the checks, or tell what one means, why it matters and what to do",
-		Args:  cobra.MaximumNArgs(1),
+	var flags *config.Flags
+	load := func() ([]*check.Check, error) {
+		if err := flags.Load(); err != nil {
+			return nil, err
+		}
+		return describedChecks(flags.File)
+	}
+	cmd := &cobra.Command{
+		Use:     "explain [ID | REASON]",
+		Short:   "List the checks, or tell what a check or a reason means, why it matters and what to do",
+		Example: "  virtlet-agent explain disk.space\n  virtlet-agent explain LibvirtWedged",
+		Args:    cobra.MaximumNArgs(1),
 		ValidArgsFunction: func(*cobra.Command, []string, string) ([]cobra.Completion, cobra.ShellCompDirective) {
-			var ids []cobra.Completion
-			for _, c := range describedChecks() {
-				ids = append(ids, cobra.CompletionWithDesc(c.ID, c.Holds))
+			var names []cobra.Completion
+			all, _ := load()
+			for _, c := range all {
+				names = append(names, cobra.CompletionWithDesc(c.ID, c.Holds))
 			}
-			return ids, cobra.ShellCompDirectiveNoFileComp
+			return append(names, reasonNames(all)...), cobra.ShellCompDirectiveNoFileComp
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 0 {
-				return listChecks(cmd.OutOrStdout())
-			}
-			selection, err := check.Filter{Only: args, Excludes: func(*check.Check) string { return "" }}.Select(describedChecks())
+			all, err := load()
 			if err != nil {
 				return err
 			}
-			s := styleOf(cmd.OutOrStdout())
+			if len(args) == 0 {
+				return listChecks(cmd.OutOrStdout(), all)
+			}
+			found, err := lookUp(args[0], all)
+			if err != nil {
+				return err
+			}
 			var texts []string
-			for _, c := range selection.Checks {
-				texts = append(texts, explanation(c, s))
+			for _, c := range found {
+				texts = append(texts, explanation(c, styleOf(cmd.OutOrStdout())))
 			}
 			_, err = io.WriteString(cmd.OutOrStdout(), strings.Join(texts, "\n"))
 			return err
 		},
 	}
+	flags = config.AddFlags(cmd.Flags(), config.Explain)
+	return cmd
+}
+
+// anyCheck stands for all checks, with the reasons that they have in common.
+var anyCheck = &check.Check{ID: "any check", Reasons: check.CommonReasons}
+
+// lookUp returns the checks with a name, or else those that give a reason, each with that reason alone.
+func lookUp(name string, all []*check.Check) ([]*check.Check, error) {
+	if named := slices.DeleteFunc(slices.Clone(all), func(c *check.Check) bool { return !c.Named(name) }); len(named) > 0 {
+		return named, nil
+	}
+	var giving []*check.Check
+	for _, c := range append(slices.Clip(all), anyCheck) {
+		narrowed := *c
+		narrowed.Reasons = slices.DeleteFunc(slices.Clone(c.Reasons), func(r check.Reason) bool { return !strings.EqualFold(r.Name, name) })
+		if len(narrowed.Reasons) > 0 {
+			giving = append(giving, &narrowed)
+		}
+	}
+	switch {
+	case len(giving) > 0:
+		return giving, nil
+	case name != strings.ToLower(name):
+		return nil, fmt.Errorf("there is no reason named %q; did you mean %s?", name, check.Nearest(name, reasonNames(all)))
+	}
+	return nil, check.NoSuchCheck(name, all)
+}
+
+func reasonNames(all []*check.Check) []string {
+	var names []string
+	for _, c := range append(slices.Clip(all), anyCheck) {
+		for _, r := range c.Reasons {
+			names = append(names, r.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // A trait is a property of a check that lists show as one letter.
@@ -51,12 +104,11 @@ type trait struct {
 }
 
 var traits = []trait{
-	{"V", "only in the profile virtlet", func(c *check.Check) bool { return c.VirtletOnly }},
+	{"V", "only in the profile virtlet", func(c *check.Check) bool { return catalog.Requires(c)&profile.Virtlet != 0 }},
 	{"P", "a part of prepare", func(c *check.Check) bool { return c.Prepare }},
 	{"B", "decides the exit status of prepare", func(c *check.Check) bool { return c.Blocks }},
-	{"W", "never fails", func(c *check.Check) bool {
-		return !slices.ContainsFunc(c.Reasons, func(r check.Reason) bool { return r.Status == check.StatusFail })
-	}},
+	{"W", "never fails", func(c *check.Check) bool { return !c.CanFail() }},
+	{"R", "only in run", func(c *check.Check) bool { return c.RunOnly }},
 	{"D", "only with check --deep", func(c *check.Check) bool { return c.Deep }},
 }
 
@@ -69,10 +121,10 @@ func traitsOf(c *check.Check) (letters, meanings []string) {
 	return letters, meanings
 }
 
-func listChecks(w io.Writer) error {
+func listChecks(w io.Writer, all []*check.Check) error {
 	var out strings.Builder
-	out.WriteString("CHECK\t\tHOLDS WHEN\n")
-	for _, c := range describedChecks() {
+	out.WriteString("CHECK\t\tPASSES WHEN\n")
+	for _, c := range all {
 		letters, _ := traitsOf(c)
 		fmt.Fprintf(&out, "%s\t%s\t%s\n", c.ID, strings.Join(letters, " "), c.Holds)
 	}
@@ -88,7 +140,7 @@ func listChecks(w io.Writer) error {
 }
 
 func explanation(c *check.Check, s style) string {
-	const indent = len("  Holds when  ")
+	const indent = len("  Passes when  ")
 	var out strings.Builder
 	row := func(label, text string) {
 		if text != "" {
@@ -97,17 +149,35 @@ func explanation(c *check.Check, s style) string {
 	}
 	_, meanings := traitsOf(c)
 	out.WriteString(c.ID + "\n")
-	row("Holds when", c.Holds)
+	row("Passes when", c.Holds)
 	row("Why", c.Why)
 	row("Repair", c.Mends)
 	row("Needs", strings.Join(c.Needs, ", "))
-	row("Applies", strings.Join(meanings, "; "))
+	if c.ID != anyCheck.ID {
+		row("Profiles", strings.Join(profile.Names(catalog.Requires(c)), ", "))
+		row("Applies", strings.Join(meanings, "; "))
+	}
+	for _, t := range c.Thresholds {
+		row("Threshold", fmt.Sprintf("%s (default %s): %s", t.Name, t.Default, t.Help))
+	}
 	for _, r := range c.Reasons {
 		fmt.Fprintf(&out, "\n  %s (%s)\n", r.Name, statusOf(r))
 		row("  Means", r.Means)
-		row("  Remedy", r.Remedy)
+		row("  Remedy", remedyOf(c, r))
 	}
 	return out.String()
+}
+
+// remedyOf is a remedy for a reader whose profile is not known.
+func remedyOf(c *check.Check, r check.Reason) string {
+	name := "PROFILE"
+	if names := profile.Names(catalog.Requires(c)); len(names) == 1 {
+		name = names[0]
+	}
+	if name == profile.Default().Name {
+		return r.Remedy
+	}
+	return completeCommands([]string{"--profile", name}, nil)(r.Remedy)
 }
 
 // statusOf describes the severity of a reason. That of a failed repair has none of its own.

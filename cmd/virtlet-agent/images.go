@@ -15,6 +15,7 @@ import (
 	"virtlet-agent/images"
 	"virtlet-agent/images/translation"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/env"
 )
 
@@ -45,22 +46,21 @@ Exit status: 0; 2 if a part of the store could not be read.`,
 // An imagesOutput is where an images command prints, and in which format.
 type imagesOutput struct {
 	cmd    *cobra.Command
-	format format
+	format config.Format
 }
 
 func imagesSubcommand(cmd *cobra.Command, do func(context.Context, *env.Env, imagesOutput, []string) error) *cobra.Command {
-	options := env.Options{Profile: env.Virtlet}
 	out := imagesOutput{cmd: cmd}
-	addHostFlags(cmd.Flags(), &options)
-	cmd.Flags().StringVarP((*string)(&out.format), "output", "o", string(formatText), "`format`: text or json")
+	flags := config.AddFlags(cmd.Flags(), config.Images)
+	cmd.Flags().StringVarP((*string)(&out.format), "output", "o", string(config.Text), "`format`: text or json")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if out.format != formatText && out.format != formatJSON {
+		if out.format != config.Text && out.format != config.JSON {
 			return errors.New("--output: the formats are text and json")
 		}
-		if options.Timeout <= 0 {
-			return errors.New("--timeout must be more than 0")
+		if err := flags.Load(); err != nil {
+			return err
 		}
-		e, err := env.Open(options, env.Check)
+		e, err := env.Open(flags.Options, env.Check)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (o imagesOutput) warn(text string) { o.cmd.PrintErrln("warning:", check.Pri
 
 // printRows writes the value as JSON, or else its rows as a table.
 func printRows[T any](o imagesOutput, value T, rows func(T) [][]string) error {
-	if o.format == formatJSON {
+	if o.format == config.JSON {
 		return writeJSON(o.cmd.OutOrStdout(), value)
 	}
 	table := tabwriter.NewWriter(o.cmd.OutOrStdout(), 0, 0, 2, ' ', 0)

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/netsetup/sriov"
 )
 
@@ -56,6 +57,7 @@ func execute() int {
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		return int(status)
 	} else if err != nil {
+		stop() // if standard error is full, a signal must still end the program
 		message := "virtlet-agent: " + check.Printable(err.Error())
 		fmt.Fprintln(os.Stderr, message)
 		if cmd.Name() == "prepare" || cmd.Name() == "run" {
@@ -73,11 +75,12 @@ func rootCommand() *cobra.Command {
 		Long: `Make a node fit to run libvirt/KVM virtual machines, and say why when it is not.
 
 Start with "virtlet-agent check", which changes nothing. Each flag also has a
-variable: --host-root is VIRTLET_AGENT_HOST_ROOT.`,
+variable: --host-root is VIRTLET_AGENT_HOST_ROOT. Those of check, prepare and run
+can also stand in ` + config.DefaultFile + `.`,
 		Version:           version,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return flagsFromEnvironment(cmd.Flags()) },
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return config.FromEnvironment(cmd.Flags()) },
 	}, checkCommand(), prepareCommand(), runCommand(), explainCommand(), genCommand(), imagesCommand(),
 		nodesCommand(), uninstallCommand(), copyCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

@@ -18,6 +18,7 @@ import (
 
 	"virtlet-agent/agent/fleet"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/kube"
 )
 
@@ -45,7 +46,7 @@ VM-READY is the condition VMHostReady: True, False or Unknown. It is Stale if th
 agent has been silent for %.0f minutes, and NoAgent if none has reported.`, fleet.StaleAfter.Minutes()),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if format(output) != formatText && format(output) != formatJSON {
+			if config.Format(output) != config.Text && config.Format(output) != config.JSON {
 				return errors.New("the formats of nodes are text and json")
 			}
 			api, err := cluster.connect()
@@ -59,7 +60,7 @@ agent has been silent for %.0f minutes, and NoAgent if none has reported.`, flee
 				}
 				statuses = append(statuses, fleet.StatusOf(node, now))
 			}
-			if format(output) == formatText {
+			if config.Format(output) == config.Text {
 				return writeNodes(cmd.OutOrStdout(), statuses, now)
 			}
 			return writeJSON(cmd.OutOrStdout(), struct {
@@ -68,7 +69,7 @@ agent has been silent for %.0f minutes, and NoAgent if none has reported.`, flee
 		},
 	}
 	cluster.add(cmd.Flags())
-	cmd.Flags().StringVarP(&output, "output", "o", string(formatText), "`format`: text or json")
+	cmd.Flags().StringVarP(&output, "output", "o", string(config.Text), "`format`: text or json")
 	cmd.Flags().StringVarP(&selector, "selector", "l", "", "only the nodes with these `labels`, such as extraRuntime=virtlet")
 	return cmd
 }

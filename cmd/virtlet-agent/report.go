@@ -2,65 +2,41 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	"github.com/spf13/pflag"
-
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/config"
 )
-
-// A format is the value of --output.
-type format string
-
-const (
-	formatText format = "text"
-	formatJSON format = "json"
-	formatNPD  format = "npd"
-)
-
-func (f *format) add(flags *pflag.FlagSet) {
-	*f = formatText
-	flags.VarP(f, "output", "o", "text, json, or npd for node-problem-detector")
-}
-
-func (f format) String() string { return string(f) }
-
-func (format) Type() string { return "format" }
-
-func (f *format) Set(name string) error {
-	if !slices.Contains([]format{formatText, formatJSON, formatNPD}, format(name)) {
-		return errors.New("the formats are text, json and npd")
-	}
-	*f = format(name)
-	return nil
-}
 
 // A report is the outcome of check or prepare. Its JSON form is a public interface.
 type report struct {
-	Node    string         `json:"node"`
-	Profile string         `json:"profile"`
-	Status  check.Status   `json:"status"`
-	DryRun  bool           `json:"dryRun,omitempty"`
-	Results []check.Result `json:"results"`
+	Node    string `json:"node"`
+	Profile string `json:"profile"`
+	// ProfileReason says why the command took that profile, if it was given none.
+	ProfileReason string         `json:"profileReason,omitempty"`
+	Status        check.Status   `json:"status"`
+	DryRun        bool           `json:"dryRun,omitempty"`
+	Results       []check.Result `json:"results"`
 }
 
-func newReport(e *env.Env, results []check.Result) report {
-	return report{Node: e.NodeName, Profile: e.Profile.Name, Status: check.Worst(results), Results: results}
+func (n *node) report(results []check.Result) report {
+	return report{
+		Node: n.NodeName, Profile: n.Profile.Name, ProfileReason: n.profileReason,
+		Status: check.Worst(results), DryRun: n.DryRun, Results: results,
+	}
 }
 
-func (r report) write(w io.Writer, f format) error {
+func (r report) write(w io.Writer, f config.Format) error {
 	var err error
 	switch f {
-	case formatJSON:
+	case config.JSON:
 		err = writeJSON(w, r)
-	case formatNPD:
+	case config.NPD:
 		_, err = fmt.Fprintln(w, r.npdLine())
-	case formatText:
+	case config.Text:
 		_, err = io.WriteString(w, r.table(styleOf(w)))
 	}
 	return err

@@ -5,17 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/nodeapi"
 )
-
-func TestEveryCheckFeedsACondition(t *testing.T) {
-	for _, c := range describedChecks() {
-		if nodeapi.ProblemOf(check.Group(c.ID)) == "" {
-			t.Errorf("a failure of %s would not reach the Node", c.ID)
-		}
-	}
-}
 
 func TestTheManualNamesAllThatIsPutOnANode(t *testing.T) {
 	page, err := os.ReadFile("../../docs/conditions.md")

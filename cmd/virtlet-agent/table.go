@@ -77,7 +77,11 @@ func (r report) table(s style) string {
 		fmt.Fprintf(&out, "%s  %-*s  %s\n", s.paint(result.Status, fmt.Sprintf("%-*s", statusWidth, result.Status)),
 			idWidth, result.ID, strings.Join(lines, "\n"+strings.Repeat(" ", indent)))
 	}
-	fmt.Fprintf(&out, "\n%s (profile %s): %s\n", check.Printable(r.Node), r.Profile, s.paint(r.Status, r.tally()))
+	out.WriteString("\n")
+	if r.ProfileReason != "" {
+		out.WriteString(s.wrap("No --profile was given, so "+check.Printable(r.ProfileReason)+".", 0) + "\n")
+	}
+	fmt.Fprintf(&out, "%s (profile %s): %s\n", check.Printable(r.Node), r.Profile, s.paint(r.Status, r.tally()))
 	if r.DryRun {
 		out.WriteString("This was a dry run: nothing was changed.\n")
 	}

@@ -4,8 +4,11 @@ package check
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
+
+	"virtlet-agent/internal/profile"
 )
 
 // A Check is one thing that must be true of a node. Help, the reference page,
@@ -23,6 +26,13 @@ type Check struct {
 	Reasons []Reason
 	// Gauges are all the figures that the check can report.
 	Gauges []*Gauge
+	// Thresholds are the limits that the configuration file can change.
+	Thresholds []*Threshold
+
+	// Requires keeps the check out of the profiles that lack one of these features.
+	Requires profile.Features
+	// Live marks a check that needs a running system. It is skipped where --host-root is a plain directory.
+	Live bool
 
 	// Needs are checks without whose ok or warn this one is skipped.
 	Needs []string
@@ -40,6 +50,8 @@ type Check struct {
 	Blocks bool
 	// Deep marks a check that creates something temporary, and so runs only on request.
 	Deep bool
+	// RunOnly marks a check that has a meaning only over time, and so only in the run command.
+	RunOnly bool
 	// Upkeep marks a repair that a healthy node needs again and again, such as
 	// the rotation of a log. The run command never takes it for one being undone.
 	Upkeep bool
@@ -48,12 +60,26 @@ type Check struct {
 	Timeout time.Duration
 	// Grace is how long Inspect may go on after its deadline or a signal, to remove what it made.
 	Grace time.Duration
-	// Wake says what, besides the interval, makes the run command look again.
+	// Period, if set, takes the place of the interval. It may be longer.
+	Period time.Duration
+	// Wake says what else makes the run command look again. A change of a Fact that Inspect has read does so too.
 	Wake Wake
 
-	// Inspect changes nothing. Where it sees a safe way to mend what it found,
+	// Inspect changes nothing. Where it sees a safe way to repair what it found,
 	// it attaches that with Result.WithRepair.
 	Inspect func(context.Context) Result
+
+	tuning Tuning
+	// skipped, if set, says why the engine does not run the check.
+	skipped string
+}
+
+// CanFail reports whether the check can take the node out of service.
+func (c *Check) CanFail() bool {
+	if c.tuning.Severity != "" {
+		return c.tuning.Severity == SeverityFail
+	}
+	return slices.ContainsFunc(c.Reasons, func(r Reason) bool { return r.Status == StatusFail })
 }
 
 // Wake lists the events after which a check's result may differ.
@@ -64,7 +90,7 @@ type Wake struct {
 	Paths func(context.Context) []string
 	// Mounts wakes the check when the host's mount table changes.
 	Mounts bool
-	// Every is a period of the check's own, where the interval is too long.
+	// Every wakes the check this often, where the interval is too long.
 	Every time.Duration
 	// Signal wakes the check with each value. It has one receiver.
 	Signal <-chan struct{}

@@ -14,6 +14,7 @@ import (
 // order. Passes may overlap, but one check never runs twice at once.
 type Engine struct {
 	slots   []*slot
+	remedy  func(string) string
 	timeout time.Duration
 	host    Host
 }
@@ -29,14 +30,20 @@ type Host interface {
 
 // NewEngine returns an engine for the selected checks, whose dependencies must have no cycle.
 func NewEngine(selection Selection, timeout time.Duration, host Host) *Engine {
-	e := &Engine{timeout: timeout, host: host}
-	for _, c := range selection.Checks {
-		e.slots = append(e.slots, &slot{check: c})
+	return (&Engine{timeout: timeout, host: host}).With(selection)
+}
+
+// With returns an engine for another selection. Of a check that is in both, it knows all that e knows.
+func (e *Engine) With(selection Selection) *Engine {
+	next := &Engine{remedy: selection.Remedy, timeout: e.timeout, host: e.host}
+	for i, c := range slices.Concat(selection.Checks, selection.Supporting) {
+		s := &slot{check: c, supporting: i >= len(selection.Checks), history: &history{}}
+		if old := e.slot(c.ID); old != nil {
+			s.history = old.history
+		}
+		next.slots = append(next.slots, s)
 	}
-	for _, c := range selection.Supporting {
-		e.slots = append(e.slots, &slot{check: c, supporting: true})
-	}
-	return e
+	return next
 }
 
 // A Pass says what one run of the engine does.
@@ -52,13 +59,18 @@ type Pass struct {
 	Report func(Result)
 }
 
-// A slot is what the engine remembers about one check.
+// A slot is one check's place in the engine.
 type slot struct {
 	check      *Check
 	supporting bool
+	*history
+}
 
-	turn   sync.Mutex  // held by the pass that is running the check
-	stuck  atomic.Bool // a call has outlived its deadline, and not returned
+// A history is what the engine remembers about one check.
+type history struct {
+	turn  sync.Mutex  // held by the pass that is running the check
+	stuck atomic.Bool // a call has outlived its deadline, and not returned
+	// latest has the check's own status, which the checks that need it go by, and not the configured severity.
 	latest atomic.Pointer[Result]
 
 	backoff backoff // guarded by turn
@@ -130,10 +142,11 @@ func (e *Engine) runSlot(ctx context.Context, p *passState, s *slot) Result {
 	defer s.turn.Unlock()
 
 	start := time.Now()
-	r, unmet := e.unmetNeed(s.check)
-	if !unmet {
+	ctx = context.WithValue(ctx, tuningKey{}, s.check.tuning)
+	r, skipped := e.skip(s.check)
+	if !skipped {
 		r = e.settled(ctx, s, e.inspect(memo.With(ctx, scope), s))
-		if r.repair != nil && !s.supporting && p.MayRepair != nil && p.MayRepair(r.printable()) {
+		if r.repair != nil && !s.supporting && p.MayRepair != nil && p.MayRepair(e.present(s, r)) {
 			r = s.backoff.pace(s.check, r, func() Result {
 				defer p.scope.Store(new(memo.Scope))
 				return e.repair(ctx, s, r)
@@ -147,19 +160,32 @@ func (e *Engine) runSlot(ctx context.Context, p *passState, s *slot) Result {
 		before := s.latest.Load()
 		r.Tentative = r.missedDeadline() && (before == nil || !before.missedDeadline())
 	}
-	r = r.printable()
 	r.ID, r.Duration, r.repair = s.check.ID, time.Since(start), nil
 	s.latest.Store(&r)
+	shown := e.present(s, r)
 	if p.Report != nil && !s.supporting {
-		p.Report(r)
+		p.Report(shown)
 	}
-	return r
+	return shown
 }
 
-func (e *Engine) unmetNeed(c *Check) (Result, bool) {
+// present returns a result as the user is to see it.
+func (e *Engine) present(s *slot, r Result) Result {
+	if e.remedy != nil {
+		r.Remedy = e.remedy(r.Remedy)
+	}
+	r.Status = s.check.tuning.Severity.apply(r.Status)
+	return r.printable()
+}
+
+// skip returns the result of a check that is not to run.
+func (e *Engine) skip(c *Check) (Result, bool) {
+	if c.skipped != "" {
+		return Skip("%s", c.skipped), true
+	}
 	for _, id := range c.Needs {
 		s := e.slot(id)
-		if s == nil {
+		if s == nil || s.check.tuning.Severity == SeverityOff {
 			continue // the user chose to skip it
 		}
 		var r Result
@@ -173,7 +199,7 @@ func (e *Engine) unmetNeed(c *Check) (Result, bool) {
 			// The need is not in the report, so without its cause this would read as health.
 			r = CannotInspect.Found("needs %s, which is %s: %s", id, need.Status, need.Message).WithRemedy("%s", need.Remedy)
 		default:
-			r = NeedUnmet.Found("needs %s, which is %s", id, need.Status)
+			r = NeedUnmet.Found("needs %s, which is %s", id, s.check.tuning.Severity.apply(need.Status))
 		}
 		r.Tentative = need.Tentative
 		return r, true
@@ -210,5 +236,5 @@ func (e *Engine) settled(ctx context.Context, s *slot, r Result) Result {
 
 func (e *Engine) reports(id string) bool {
 	s := e.slot(id)
-	return s != nil && !s.supporting
+	return s != nil && !s.supporting && s.check.tuning.Severity != SeverityOff
 }

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/memo"
+	"virtlet-agent/internal/stall"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 // errLookStuck keeps the look before a repair to the deadline of an inspection.
 var errLookStuck = errors.New("the inspection is stuck")
 
-// repair mends what an inspection found, and reports what is true afterwards.
+// repair fixes what an inspection found, and reports what is true afterwards.
 func (e *Engine) repair(ctx context.Context, s *slot, found Result) Result {
 	var action string
 	var repairErr error
@@ -31,7 +33,7 @@ func (e *Engine) repair(ctx context.Context, s *slot, found Result) Result {
 	// The lock belongs to the guarded goroutine, so a repair that hangs keeps it.
 	r := s.guard(ctx, lockTimeout+max(repairTimeout, e.timeout), "repair", func(ctx context.Context) Result {
 		defer close(returned)
-		wait, cancel := context.WithTimeout(ctx, lockTimeout)
+		wait, cancel := stall.WithTimeout(ctx, lockTimeout)
 		defer cancel()
 		unlock, err := e.host.Lock(wait, s.check.ID)
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -43,11 +45,14 @@ func (e *Engine) repair(ctx context.Context, s *slot, found Result) Result {
 		defer unlock()
 
 		// Another agent may have been here since the first look.
-		look, cancel := context.WithTimeout(ctx, lookLimit)
+		look, cancel := stall.WithTimeout(ctx, lookLimit)
 		defer cancel()
-		late := time.AfterFunc(lookLimit+grace, func() { giveUp(errLookStuck) })
+		late, cancel := stall.WithTimeout(context.WithoutCancel(ctx), lookLimit+grace)
+		defer cancel()
+		inTime := context.AfterFunc(late, func() { giveUp(errLookStuck) })
+		defer inTime()
 		now := s.check.Inspect(memo.With(look, new(memo.Scope)))
-		if !late.Stop() {
+		if !inTime() {
 			return DeadlinePassed.Found("the inspection did not finish within %v", lookLimit)
 		}
 		if now.repair != nil {
@@ -77,8 +82,21 @@ func (e *Engine) repair(ctx context.Context, s *slot, found Result) Result {
 		r.Repaired, r.Action, r.Made = true, action, action
 	case r.Status == StatusFail && r.Action != action:
 		r.Made = action
+	case r.Action == action:
+		r.Remedy = withoutPrepare(r.Remedy)
 	}
 	return r
+}
+
+// withoutPrepare replaces the advice to run the very repair that has just been tried.
+func withoutPrepare(remedy string) string {
+	advice := slices.DeleteFunc(strings.Split(remedy, "; "), func(part string) bool {
+		return strings.HasPrefix(part, "run `virtlet-agent prepare")
+	})
+	if joined := strings.Join(advice, "; "); joined != remedy {
+		return strings.Join(append([]string{repairFailed.Remedy}, advice...), "; ")
+	}
+	return remedy
 }
 
 func (r Result) afterFailedRepair(err error) Result {
@@ -88,7 +106,7 @@ func (r Result) afterFailedRepair(err error) Result {
 		r.RepairFailed = true
 		return r
 	}
-	r.RepairFailed = true
+	r.RepairFailed, r.Remedy = true, withoutPrepare(r.Remedy)
 	r.Message = fmt.Sprintf("%s; the repair failed: %s", r.Message, strings.ReplaceAll(err.Error(), "\n", "; "))
 	if !r.Status.Troubled() {
 		r.Status, r.Reason, r.Remedy = StatusWarn, repairFailed.Name, repairFailed.Remedy
@@ -99,7 +117,6 @@ func (r Result) afterFailedRepair(err error) Result {
 	case errors.Is(err, syscall.EROFS):
 		r.Reason, r.Remedy = readOnlyFilesystem.Name, readOnlyFilesystem.Remedy
 	case errors.Is(err, host.ErrUntrustedLink):
-		// The fault's own remedy is to run this very repair.
 		r.Remedy = "find out who made the link that the message names; remove it or, if it is meant to be there, give it to root with chown -h"
 	}
 	return r

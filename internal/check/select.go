@@ -13,6 +13,8 @@ type Selection struct {
 	// Supporting checks were left out by --only, but others need or consult them.
 	// They are inspected, and no more.
 	Supporting []*Check
+	// Remedy, if set, rewrites each remedy, so that the commands in it are right as typed.
+	Remedy func(string) string
 }
 
 // A Filter chooses checks.
@@ -26,13 +28,22 @@ type Filter struct {
 // Named reports whether name is the check's ID or its group.
 func (c *Check) Named(name string) bool { return name == c.ID || name == Group(c.ID) }
 
+// NoSuchCheck is the error for a name that is no check's and no group's.
+func NoSuchCheck(name string, all []*Check) error {
+	var names []string
+	for _, c := range all {
+		names = append(names, c.ID, Group(c.ID))
+	}
+	return fmt.Errorf("there is no check named %q; did you mean %s? `virtlet-agent explain` lists them", name, Nearest(name, names))
+}
+
 // Select applies the filter. Its errors are the user's: a name that means
 // nothing must not pass for a healthy node.
 func (f Filter) Select(all []*Check) (Selection, error) {
 	for _, name := range slices.Concat(f.Only, f.Skip) {
 		i := slices.IndexFunc(all, func(c *Check) bool { return c.Named(name) })
 		if i < 0 {
-			return Selection{}, fmt.Errorf("there is no check named %q; `virtlet-agent explain` lists them", name)
+			return Selection{}, NoSuchCheck(name, all)
 		}
 		runs := slices.ContainsFunc(all, func(c *Check) bool { return c.Named(name) && f.Excludes(c) == "" })
 		if !runs && slices.Contains(f.Only, name) {

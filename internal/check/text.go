@@ -2,9 +2,12 @@ package check
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/agnivade/levenshtein"
 )
 
 const (
@@ -20,6 +23,14 @@ func joinSome(items []string, separator string) string {
 		return strings.Join(items, separator)
 	}
 	return fmt.Sprintf("%s%sand %d more", strings.Join(items[:listLimit], separator), separator, len(items)-listLimit)
+}
+
+// Nearest returns the valid name that a mistyped one is most like.
+func Nearest(typed string, valid []string) string {
+	typed = strings.ToLower(Shorten(typed, 64))
+	return slices.MinFunc(valid, func(a, b string) int {
+		return levenshtein.ComputeDistance(typed, strings.ToLower(a)) - levenshtein.ComputeDistance(typed, strings.ToLower(b))
+	})
 }
 
 // Printable makes text from the host safe for one line of a terminal, a

@@ -1,47 +1,36 @@
-// Package env gathers what checks are built from: the user's options, the host,
-// Virtlet's settings, kubelet, libvirt and the cluster.
+// Package env gathers what checks are built from: the user's options, the host, and the shared facts.
 package env
 
 import (
-	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
-	"sync"
-	"sync/atomic"
 
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/host"
-	"virtlet-agent/internal/kube"
-	"virtlet-agent/internal/kubelet"
-	"virtlet-agent/internal/memo"
 )
 
-// ConsoleLogDir is where Virtlet keeps a directory of console logs for each pod.
-const ConsoleLogDir = "/var/log/virtlet/vms"
+// A Mode is the command that drives the checks.
+type Mode int
 
-// An Env is the world of one command. Checks are also built from one that was
-// never opened, to describe them, so a check's constructor must not use it yet.
+// The modes. A dry run is in the mode Prepare: the engine holds back its repairs.
+const (
+	Check Mode = iota
+	Prepare
+	Run
+)
+
+// An Env is the world of one command.
 type Env struct {
-	Options
+	config.Options
+	*facts.Facts
 	Mode Mode
 	Host *host.Host
-	// API returns the cluster's client, or kube.ErrNoCluster.
-	API func() (*kube.Client, error)
-
-	settingsState
-	libvirtState
-	kubelet memo.Key[*kubelet.Kubelet]
-
-	kubeletRoot, kubeletPlugins lastKnown
 }
 
-// Open finds the host. It sends nothing to the cluster or to libvirt.
-func Open(options Options, mode Mode) (*Env, error) {
-	h, err := host.Open(options.HostRoot)
-	if err != nil {
-		return nil, err
-	}
+// New returns the world of a command on a host. It reads nothing from the host yet. The caller closes it.
+func New(options config.Options, mode Mode, h *host.Host) (*Env, error) {
 	if options.NodeName == "" {
 		name, err := os.Hostname()
 		if err != nil {
@@ -50,54 +39,15 @@ func Open(options Options, mode Mode) (*Env, error) {
 		options.NodeName = strings.ToLower(name) // as kubelet does
 	}
 	e := &Env{Options: options, Mode: mode, Host: h}
-	e.API = sync.OnceValues(func() (*kube.Client, error) { return kube.Connect(options.Kubeconfig) })
-	e.openLibvirt()
+	e.Facts = facts.New(h, &e.Options, mode != Prepare)
 	return e, nil
 }
 
-// Kubelet returns the running kubelet, or nil if none runs.
-func (e *Env) Kubelet(ctx context.Context) (*kubelet.Kubelet, error) {
-	return e.kubelet.Get(ctx, func() (*kubelet.Kubelet, error) { return kubelet.Find(ctx, e.Host) })
-}
-
-// PodsDir returns the directory in which kubelet keeps pods' volumes.
-func (e *Env) PodsDir(ctx context.Context) (kubelet.Dir, error) {
-	root := kubelet.Dir{Path: e.KubeletRoot, Source: "--kubelet-root"}
-	if root.Path == "" {
-		k, err := e.Kubelet(ctx)
-		if err != nil {
-			return kubelet.Dir{}, err
-		}
-		root = e.kubeletRoot.update(k, kubelet.RootDir(e.Host, k))
-	}
-	return kubelet.Dir{Path: filepath.Join(root.Path, "pods"), Source: root.Source}, nil
-}
-
-// DriversDir returns the directory in which kubelet looks for flexvolume drivers.
-func (e *Env) DriversDir(ctx context.Context) (kubelet.Dir, error) {
-	if e.PluginDir != "" {
-		return kubelet.Dir{Path: e.PluginDir, Source: "--plugin-dir"}, nil
-	}
-	k, err := e.Kubelet(ctx)
+// Open is New for the host that the options name.
+func Open(options config.Options, mode Mode) (*Env, error) {
+	h, err := host.Open(options.HostRoot)
 	if err != nil {
-		return kubelet.Dir{}, err
+		return nil, err
 	}
-	dir, err := kubelet.PluginDir(e.Host, k)
-	if err != nil {
-		return kubelet.Dir{}, err
-	}
-	return e.kubeletPlugins.update(k, dir), nil
-}
-
-// lastKnown keeps a directory while kubelet restarts. A guess in its place would
-// fail a healthy node, and get something installed where no kubelet looks.
-type lastKnown struct{ path atomic.Pointer[string] }
-
-func (l *lastKnown) update(running *kubelet.Kubelet, dir kubelet.Dir) kubelet.Dir {
-	if running != nil {
-		l.path.Store(&dir.Path)
-	} else if path := l.path.Load(); path != nil {
-		return kubelet.Dir{Path: *path, Source: "the kubelet that ran last"}
-	}
-	return dir
+	return New(options, mode, h)
 }

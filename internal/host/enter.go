@@ -82,6 +82,8 @@ type Command struct {
 	// hold secrets, is never passed on.
 	Env   []string
 	Stdin []byte
+	// EndChildren kills what is left in the program's process group when the program exits.
+	EndChildren bool
 }
 
 // Output is what a program printed, up to a limit of 1 MiB on each stream.
@@ -106,10 +108,16 @@ func (h *Host) Run(ctx context.Context, c Command) (Output, error) {
 			cmd.WaitDelay = time.Second
 			// A file that was just written is busy until every child that another
 			// thread forked meanwhile has called exec.
-			if err := cmd.Run(); !errors.Is(err, unix.ETXTBSY) {
+			if err := cmd.Start(); errors.Is(err, unix.ETXTBSY) {
+				time.Sleep(lockPoll)
+				continue
+			} else if err != nil {
 				return err
 			}
-			time.Sleep(lockPoll)
+			if c.EndChildren {
+				endGroup(cmd.Process.Pid)
+			}
+			return cmd.Wait()
 		}
 	}
 	var err error
@@ -124,6 +132,15 @@ func (h *Host) Run(ctx context.Context, c Command) (Output, error) {
 		err = ctx.Err()
 	}
 	return Output{Stdout: stdout.Bytes(), Stderr: stderr.Bytes()}, err
+}
+
+// endGroup waits for the leader of a process group to exit, and kills the rest. The leader is not yet reaped,
+// so its number cannot have passed to another process.
+func endGroup(leader int) {
+	for errors.Is(unix.Waitid(unix.P_PID, leader, nil, unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+		continue
+	}
+	_ = unix.Kill(-leader, unix.SIGKILL)
 }
 
 // preload makes the first reads of an exec, so that hung storage stops this

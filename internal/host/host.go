@@ -39,7 +39,7 @@ func Open(root string) (*Host, error) {
 		}
 		if !sameFile(root, "/") && !sameFile(root, initRoot) {
 			abs, err := filepath.Abs(root)
-			return &Host{root: abs, proc: filepath.Join(abs, "proc")}, err
+			return Plain(abs), err
 		}
 	}
 

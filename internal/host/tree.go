@@ -5,6 +5,9 @@ import (
 	"path/filepath"
 )
 
+// Plain returns a plain tree of files as a host. Plain("/") is the files of this process's own.
+func Plain(root string) *Host { return &Host{root: root, proc: filepath.Join(root, "proc")} }
+
 // Tree returns a directory of this process's own as a plain tree of files, so
 // that writing there takes the same care as writing on the host.
 func Tree(dir string) (*Host, error) {
@@ -12,5 +15,5 @@ func Tree(dir string) (*Host, error) {
 	if err == nil {
 		_, err = os.Stat(abs + "/")
 	}
-	return &Host{root: abs, proc: filepath.Join(abs, "proc")}, err
+	return Plain(abs), err
 }

@@ -47,6 +47,10 @@ type Profile struct {
 	QEMU *User
 	// NodeLabel marks the nodes that run VMs.
 	NodeLabel Label
+
+	// Pod is the end of the path of a container's directory under /var/log/pods, as a pattern. Such a directory, or
+	// a process of root's named Process, is clear evidence of the profile.
+	Pod, Process string
 }
 
 // A User is an account inside a container image.

@@ -26,6 +26,8 @@ var table = []*Profile{
 		DiskDirs:     []string{"/var/lib/virtlet/volumes", DefaultPool, qemuLogs, ConsoleLogDir, "/var/log/pods"},
 		QEMU:         &User{UID: 64055, Source: "Virtlet's image"},
 		NodeLabel:    Label{"extraRuntime", "virtlet"},
+		Pod:          "*_virtlet-*_*/virtlet",
+		Process:      "virtlet",
 	},
 	{
 		Name:         "openstack-helm",
@@ -37,6 +39,8 @@ var table = []*Profile{
 		DiskDirs:     []string{instances, DefaultPool, qemuLogs},
 		QEMU:         &User{UID: 42424, MoreGroups: true, Source: "OpenStack-Helm's image"},
 		NodeLabel:    Label{"openstack-compute-node", "enabled"},
+		Pod:          "*_libvirt-*_*/libvirt",
+		Process:      "libvirt.sh",
 	},
 	{
 		Name:         "libvirt",

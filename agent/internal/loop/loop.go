@@ -16,11 +16,9 @@ type Config struct {
 	Selection check.Selection
 	Timeout   time.Duration
 	Host      check.Host
-	// Interval is the longest that a check goes without running.
+	// Interval is the longest that a check without a period of its own goes without running.
 	Interval time.Duration
 	Watcher  *watch.Watcher
-	// Shared are host paths on which every check depends.
-	Shared []string
 
 	// Report gets each result that counts, one at a time. It must not block.
 	Report func(check.Result)
@@ -32,36 +30,55 @@ type Config struct {
 // nothing there can make it hang.
 type Loop struct {
 	config Config
+
+	nudge   chan struct{}
+	ping    chan struct{}
+	ready   chan struct{}
+	stopped chan struct{}
+
+	mu     sync.Mutex
 	engine *check.Engine
 	tasks  []*task
 	// woken gives the tasks that a check's events wake: its own or, for a
 	// supporting check, those that need it.
 	woken map[string][]*task
-
-	nudge chan struct{}
-	ping  chan struct{}
-	ready chan struct{}
-
-	mu     sync.Mutex // guards the tasks
-	passes int
+	// own holds each check's Wake, as a fact that it alone reads.
+	own     map[string]*check.Fact
+	sources map[*check.Fact]*source
+	passes  int
 }
 
 // New returns a loop that has not looked at anything yet.
 func New(config Config) *Loop {
 	l := &Loop{
-		config: config, woken: map[string][]*task{},
-		nudge: make(chan struct{}, 1), ping: make(chan struct{}), ready: make(chan struct{}),
+		config: config, own: map[string]*check.Fact{}, sources: map[*check.Fact]*source{},
+		engine: check.NewEngine(check.Selection{}, config.Timeout, config.Host),
+		nudge:  make(chan struct{}, 1), ping: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{}),
 	}
-	for _, c := range config.Selection.Checks {
-		t := newTask(c)
-		l.tasks = append(l.tasks, t)
-		l.subscribe(t, c)
-	}
-	l.engine = check.NewEngine(check.Selection{
-		Checks:     l.watched(config.Selection.Checks),
-		Supporting: l.watched(config.Selection.Supporting),
-	}, config.Timeout, config.Host)
+	l.Select(config.Selection, func() {})
 	return l
+}
+
+// Select replaces the checks, and runs them all soon. Of those that stay, nothing is forgotten.
+// switched is called between the last report of a check that goes and the first of one that comes.
+func (l *Loop) Select(selection check.Selection, switched func()) {
+	l.update(func(now time.Time) {
+		before := l.tasks
+		l.config.Selection, l.tasks, l.woken = selection, nil, map[string][]*task{}
+		for _, c := range selection.Checks {
+			t := newTask(c)
+			if i := slices.IndexFunc(before, func(t *task) bool { return t.id == c.ID }); i >= 0 {
+				t = before[i]
+			}
+			t.every, t.ownPeriod, t.follows = c.Period, c.Period > 0, nil
+			t.dueBy(now)
+			l.tasks = append(l.tasks, t)
+			l.subscribe(t, c)
+		}
+		selection.Checks, selection.Supporting = l.watched(selection.Checks), l.watched(selection.Supporting)
+		l.engine = l.engine.With(selection)
+		switched()
+	})
 }
 
 func (l *Loop) subscribe(t *task, c *check.Check) {
@@ -80,9 +97,7 @@ func (l *Loop) subscribe(t *task, c *check.Check) {
 // Run drives the checks until ctx ends. What they say after that is not reported.
 func (l *Loop) Run(ctx context.Context) {
 	var wg sync.WaitGroup
-	l.forwardSignals(ctx, &wg)
-	l.watchShared(ctx)
-
+	defer close(l.stopped)
 	timer := time.NewTimer(0)
 	var sweep time.Time
 	for ctx.Err() == nil {
@@ -91,9 +106,9 @@ func (l *Loop) Run(ctx context.Context) {
 		if all {
 			sweep = time.Now().Add(l.config.Interval)
 		}
-		ids, pass, next := l.take(all, sweep)
-		if len(ids) > 0 {
-			wg.Go(func() { l.runPass(ctx, ids, pass) })
+		p, next := l.take(all, sweep)
+		if len(p.ids) > 0 {
+			wg.Go(func() { l.runPass(ctx, p) })
 		}
 		timer.Reset(time.Until(next))
 		select {
@@ -107,37 +122,45 @@ func (l *Loop) Run(ctx context.Context) {
 	wg.Wait()
 }
 
+// A pass is the checks that are started together.
+type pass struct {
+	number int
+	ids    []string
+	engine *check.Engine
+}
+
 // take starts the tasks that are due, and says when the next is, but no later than limit.
-func (l *Loop) take(all bool, limit time.Time) (ids []string, pass int, next time.Time) {
+func (l *Loop) take(all bool, limit time.Time) (p pass, next time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, next := time.Now(), limit
 	for _, t := range l.tasks {
 		switch {
 		case t.pass != 0:
-		case all || !t.due.IsZero() && t.due.Sub(now) <= together:
-			ids = append(ids, t.id)
+		case all && !t.ownPeriod || !t.due.IsZero() && t.due.Sub(now) <= together:
+			p.ids = append(p.ids, t.id)
 			t.start(l.passes+1, now)
 		case !t.due.IsZero() && t.due.Before(next):
 			next = t.due
 		}
 	}
-	if len(ids) > 0 {
+	if len(p.ids) > 0 {
 		l.passes++
 	}
-	return ids, l.passes, next
+	p.number, p.engine = l.passes, l.engine
+	return p, next
 }
 
-func (l *Loop) runPass(ctx context.Context, ids []string, pass int) {
-	l.engine.Run(ctx, check.Pass{
-		IDs: ids,
+func (l *Loop) runPass(ctx context.Context, p pass) {
+	p.engine.Run(ctx, check.Pass{
+		IDs: p.ids,
 		MayRepair: func(found check.Result) bool {
 			l.reportUnlessRepaired(ctx, found)
 			return ctx.Err() == nil
 		},
 		Report: func(r check.Result) {
 			if ctx.Err() == nil {
-				l.finish(r, pass)
+				l.finish(r, p.number)
 			}
 		},
 	})
@@ -145,7 +168,7 @@ func (l *Loop) runPass(ctx context.Context, ids []string, pass int) {
 		return
 	}
 	l.config.PassEnded()
-	if pass == 1 {
+	if p.number == 1 {
 		close(l.ready)
 	}
 }
@@ -155,8 +178,8 @@ func (l *Loop) runPass(ctx context.Context, ids []string, pass int) {
 func (l *Loop) reportUnlessRepaired(ctx context.Context, found check.Result) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	t := l.woken[found.ID][0]
-	if found.Status != check.StatusFail || t.status == check.StatusFail {
+	t := l.task(found.ID)
+	if t == nil || found.Status != check.StatusFail || t.status == check.StatusFail {
 		return
 	}
 	found.Duration, t.repairing = quickRepair, &found
@@ -171,7 +194,11 @@ func (l *Loop) reportUnlessRepaired(ctx context.Context, found check.Result) {
 
 func (l *Loop) finish(r check.Result, pass int) {
 	l.update(func(now time.Time) {
-		if changed := l.woken[r.ID][0].finish(r, pass, now); changed {
+		finished := l.task(r.ID)
+		if finished == nil {
+			return
+		}
+		if changed := finished.finish(r, pass, now); changed {
 			for _, t := range l.tasks {
 				// One in the same pass has been waiting for this result.
 				if t.pass != pass && slices.Contains(t.follows, r.ID) {
@@ -183,6 +210,14 @@ func (l *Loop) finish(r check.Result, pass int) {
 			l.config.Report(r)
 		}
 	})
+}
+
+// task returns a check's task, or nil if Select has removed it while it ran.
+func (l *Loop) task(id string) *task {
+	if woken := l.woken[id]; len(woken) > 0 && woken[0].id == id {
+		return woken[0]
+	}
+	return nil
 }
 
 // update changes the tasks, and has the loop look at them again.

@@ -26,6 +26,8 @@ const (
 type task struct {
 	id    string
 	every time.Duration
+	// ownPeriod keeps the check out of the sweep at each interval.
+	ownPeriod bool
 	// follows are the checks whose change of status makes this one run again.
 	follows []string
 

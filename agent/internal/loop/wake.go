@@ -3,31 +3,39 @@ package loop
 import (
 	"context"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/watch"
 )
 
-// armTimeout is how long the first pass waits for the shared paths to be watched.
+// armTimeout is how long an inspection waits for its paths to be watched. On a hung mount it goes on without,
+// and so gets to name the path that hangs.
 const armTimeout = 250 * time.Millisecond
 
-// watched returns copies of the checks that watch their paths before each look.
-// As a part of the inspection, that comes under its deadline.
+// A source is a fact that is being watched.
+type source struct {
+	readers map[string]bool // the IDs of checks; guarded by the loop's mutex
+	watch   *watch.Watch
+	arming  atomic.Bool
+	armed   memo.Key[struct{}]
+}
+
+// watched returns copies of the checks that are woken by their own Wake, and by that of each fact that they read.
 func (l *Loop) watched(checks []*check.Check) []*check.Check {
 	checks = slices.Clone(checks)
 	for i, c := range checks {
-		if c.Wake.Paths == nil && !c.Wake.Mounts {
-			continue
-		}
-		w := l.config.Watcher.Watch(c.Wake.Mounts, func(change watch.Change) { l.wake(l.woken[c.ID], change, settle) })
-		if c.Wake.Paths == nil {
-			continue
+		own := l.own[c.ID]
+		if own == nil {
+			own = &check.Fact{Wake: c.Wake}
+			l.own[c.ID] = own
 		}
 		watching := *c
 		watching.Inspect = func(ctx context.Context) check.Result {
-			w.Arm(c.Wake.Paths(ctx))
+			ctx = check.WithReader(ctx, func(ctx context.Context, fact *check.Fact) { l.read(ctx, c.ID, fact) })
+			own.Read(ctx)
 			return c.Inspect(ctx)
 		}
 		checks[i] = &watching
@@ -35,46 +43,81 @@ func (l *Loop) watched(checks []*check.Check) []*check.Check {
 	return checks
 }
 
-func (l *Loop) wake(tasks []*task, change watch.Change, delay time.Duration) {
-	l.update(func(now time.Time) {
-		for _, t := range tasks {
-			if change == watch.Entries {
-				t.wake(&t.idle, now, delay)
-			} else {
-				t.wake(&t.urgent, now, delay)
-			}
-		}
-	})
-}
-
-func (l *Loop) forwardSignals(ctx context.Context, wg *sync.WaitGroup) {
-	for _, c := range slices.Concat(l.config.Selection.Checks, l.config.Selection.Supporting) {
-		if c.Wake.Signal == nil {
-			continue
-		}
-		wg.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				case _, open := <-c.Wake.Signal:
-					if !open {
-						return
-					}
-					l.wake(l.woken[c.ID], watch.Path, 0)
-				}
-			}
+// read makes sure that each later change of a fact wakes a check.
+func (l *Loop) read(ctx context.Context, id string, fact *check.Fact) {
+	l.mu.Lock()
+	s := l.sources[fact]
+	if s == nil {
+		s = l.newSource(fact.Wake)
+		l.sources[fact] = s
+	}
+	s.readers[id] = true
+	l.mu.Unlock()
+	if fact.Wake.Paths != nil {
+		_, _ = s.armed.Get(ctx, func() (struct{}, error) {
+			l.arm(s, fact.Wake.Paths(ctx))
+			return struct{}{}, nil
 		})
 	}
 }
 
-// watchShared wakes every check when a shared path changes.
-func (l *Loop) watchShared(ctx context.Context) {
-	if len(l.config.Shared) == 0 {
+func (l *Loop) newSource(wake check.Wake) *source {
+	s := &source{readers: map[string]bool{}}
+	if wake.Paths != nil || wake.Mounts {
+		s.watch = l.config.Watcher.Watch(wake.Mounts, func(change watch.Change) { l.wake(s, change, settle) })
+	}
+	if wake.Signal != nil {
+		go l.forward(wake.Signal, s)
+	}
+	return s
+}
+
+func (l *Loop) arm(s *source, paths []string) {
+	if s.arming.Swap(true) {
+		l.wake(s, watch.Entries, settle) // the walk that is under way may have missed a change
 		return
 	}
+	done, late := make(chan struct{}), make(chan struct{})
+	go func() {
+		s.watch.Arm(paths)
+		s.arming.Store(false)
+		select {
+		case done <- struct{}{}:
+		case <-late:
+			l.wake(s, watch.Path, settle)
+		}
+	}()
 	select {
-	case <-l.config.Watcher.Follow(ctx, l.config.Shared, func(change watch.Change) { l.wake(l.tasks, change, settle) }):
+	case <-done:
 	case <-time.After(armTimeout):
+		close(late)
 	}
+}
+
+func (l *Loop) forward(signal <-chan struct{}, s *source) {
+	for {
+		select {
+		case <-l.stopped:
+			return
+		case _, open := <-signal:
+			if !open {
+				return
+			}
+			l.wake(s, watch.Path, 0)
+		}
+	}
+}
+
+func (l *Loop) wake(s *source, change watch.Change, delay time.Duration) {
+	l.update(func(now time.Time) {
+		for id := range s.readers {
+			for _, t := range l.woken[id] {
+				if change == watch.Entries {
+					t.wake(&t.idle, now, delay)
+				} else {
+					t.wake(&t.urgent, now, delay)
+				}
+			}
+		}
+	})
 }

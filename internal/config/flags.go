@@ -1,0 +1,137 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"virtlet-agent/internal/settings"
+)
+
+// Flags are the options of one command.
+type Flags struct {
+	Options
+	// File is the configuration file, after Load. It is empty if there is none.
+	File *File
+
+	command Commands
+	set     *pflag.FlagSet
+	values  map[string]value
+}
+
+// Defaults returns the options of a command that was given none.
+func Defaults() Options { return AddFlags(nil, 0).Options }
+
+// AddFlags adds a command's flags to set.
+func AddFlags(set *pflag.FlagSet, command Commands) *Flags {
+	f := &Flags{File: &File{}, command: command, set: set, values: make(map[string]value, len(table))}
+	for _, o := range table {
+		v := o.value(&f.Options)
+		if o.initial != "" {
+			if err := v.Set(o.initial); err != nil {
+				panic(fmt.Sprintf("the default of --%s %v", o.name, err))
+			}
+		}
+		if o.commands&command == 0 {
+			continue
+		}
+		f.values[o.name] = v
+		if flag := set.VarPF(v, o.name, o.short, o.usage); v.Type() == "bool" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+	return f
+}
+
+// Load completes the options from the environment and the configuration file. Call it after FromEnvironment.
+func (f *Flags) Load() (err error) {
+	f.Variables, f.Virtlet = readVariables(), settings.Environment(os.LookupEnv)
+	if f.File, err = f.ReadFile(); err != nil {
+		return err
+	}
+	for _, o := range table {
+		v, taken := f.values[o.name]
+		entry, inFile := f.File.options[o.name]
+		switch {
+		case !taken && inFile && f.command == Gen && o.commands&Run != 0:
+			return f.File.errorAt(entry.Line, "%s differs from node to node, so it has no place in a file that all nodes share", o.name)
+		case !taken || f.set.Changed(o.name):
+		case o.variable != "" && o.variable.Get() != "":
+			err = v.Set(o.variable.Get())
+		case inFile:
+			err = v.Set(entry.Value)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", o.name, err)
+		}
+	}
+	return nil
+}
+
+// Path returns the configuration file that the command reads, or "".
+func (f *Flags) Path() string {
+	if f.set.Changed("config") || f.command == Gen { // gen runs far from the nodes
+		return f.ConfigFile
+	}
+	return DefaultFile
+}
+
+// ReadFile reads the configuration file as it is now.
+func (f *Flags) ReadFile() (*File, error) {
+	if f.Path() == "" {
+		return &File{}, nil
+	}
+	file, err := readFile(f.Path())
+	switch named := f.set.Changed("config"); {
+	case named:
+	case errors.Is(err, fs.ErrNotExist):
+		return &File{}, nil
+	case errors.Is(err, fs.ErrPermission):
+		err = fmt.Errorf("%w; run as root, or give --config= to go without the file", err)
+	}
+	return file, err
+}
+
+// Given reports whether the user chose an option in any of the three ways.
+func (f *Flags) Given(name string) bool {
+	_, inFile := f.File.options[name]
+	return inFile || f.set.Changed(name)
+}
+
+// An Arg is an option that came from a flag or its variable.
+type Arg struct {
+	Name, Value string
+	// Prepares says that it changes what prepare does.
+	Prepares bool
+	// ShapesPod says that gen must do more than to pass it on.
+	ShapesPod bool
+}
+
+func (a Arg) String() string { return "--" + a.Name + "=" + a.Value }
+
+// Args returns what came from flags and their variables, sorted by name. A list gives one Arg for each item.
+func (f *Flags) Args() []Arg {
+	var args []Arg
+	for _, o := range table {
+		if v, taken := f.values[o.name]; taken && f.set.Changed(o.name) {
+			for _, text := range v.given() {
+				args = append(args, Arg{o.name, text, o.prepares, o.shapesPod})
+			}
+		}
+	}
+	slices.SortStableFunc(args, func(a, b Arg) int { return cmp.Compare(a.Name, b.Name) })
+	return args
+}
+
+// NeedRestart names the options that would differ if the command started again with another file.
+func (f *Flags) NeedRestart(file *File) []string {
+	return slices.DeleteFunc(f.File.changedOptions(file), func(name string) bool {
+		_, taken := f.values[name]
+		return !taken || f.set.Changed(name)
+	})
+}

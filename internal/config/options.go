@@ -1,0 +1,211 @@
+// Package config declares each of the agent's options once, and reads them from flags, variables and the
+// configuration file, in that order of precedence.
+package config
+
+import (
+	"time"
+
+	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/settings"
+)
+
+// DefaultFile is read if it exists and no other file is named.
+const DefaultFile = "/etc/virtlet-agent/config.yaml"
+
+// MaxHeartbeat leaves room for jitter and retries before a Node's conditions count as stale.
+const MaxHeartbeat = 10 * time.Minute
+
+// Options are the user's choices.
+type Options struct {
+	ConfigFile string
+	Profile    *profile.Profile
+	Only, Skip []string
+	Timeout    time.Duration
+
+	HostRoot   string
+	Kubeconfig string
+	NodeName   string
+	// URI is libvirt's. It is empty unless the user gave it.
+	URI string
+
+	PluginDir    string
+	KubeletRoot  string
+	DriverSource string
+	// QEMUIDs are the UID and perhaps the GID that the user gave.
+	QEMUIDs []uint32
+	// VFs is the wanted number of VFs, by the name of the PF's interface.
+	VFs map[string]int
+
+	LogMaxSize      int64
+	LogKeep         int
+	ProtectVMs      bool
+	TranslationsDir string
+	CephKeyring     string
+
+	Output Format
+	Deep   bool
+	DryRun bool
+
+	Interval    time.Duration
+	Heartbeat   time.Duration
+	HTTPAddress string
+	Taint       bool
+
+	// Variables are those of the environment that other programs define.
+	Variables map[Variable]string
+	// Virtlet holds Virtlet's own variables from the environment.
+	Virtlet settings.Layer
+}
+
+// A Format is a way to print a report.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+	NPD  Format = "npd"
+)
+
+// Commands is a set of the agent's commands.
+type Commands uint
+
+// The commands that take options.
+const (
+	Check Commands = 1 << iota
+	Prepare
+	Run
+	Images
+	Explain
+	// Gen takes the options of run that make sense in a pod's template.
+	Gen
+
+	onNode = Check | Prepare | Run
+)
+
+// An option is a flag, its variable, and its key in the configuration file.
+type option struct {
+	name, short string
+	commands    Commands
+	initial     string
+	usage       string
+	value       func(*Options) value
+	// variable is read after the option's own.
+	variable Variable
+
+	// prepares says that the option changes what prepare does. A remedy that runs prepare repeats it,
+	// and gen gives it to the init container.
+	prepares bool
+	// shapesPod says that gen does more with the option than to pass it on.
+	shapesPod bool
+}
+
+var table = []option{
+	{
+		name: "config", commands: onNode | Images | Explain | Gen, prepares: true, shapesPod: true,
+		usage: "configuration `file`; empty for none (default: " + DefaultFile + ", if it exists)",
+		value: func(o *Options) value { return text(&o.ConfigFile) },
+	}, {
+		name: "profile", commands: onNode | Gen, initial: profile.Default().Name, prepares: true, shapesPod: true,
+		usage: "kind of deployment: " + either(profile.Names(0)),
+		value: func(o *Options) value { return one(&o.Profile, "name", profile.Named) },
+	}, {
+		// It does not prepare: that would keep the init container from work that libvirt's pod depends on.
+		name: "only", commands: onNode | Gen,
+		usage: "run only these `checks`: IDs, or their first word",
+		value: func(o *Options) value { return names(&o.Only) },
+	}, {
+		name: "skip", commands: onNode | Gen, prepares: true,
+		usage: "leave out these `checks`: IDs, or their first word",
+		value: func(o *Options) value { return names(&o.Skip) },
+	}, {
+		name: "timeout", commands: onNode | Images | Gen, initial: "3s", prepares: true,
+		usage: "deadline for one check",
+		value: func(o *Options) value { return one(&o.Timeout, "duration", duration(time.Nanosecond, 0)) },
+	}, {
+		name: "host-root", commands: onNode | Images, prepares: true,
+		usage: "`dir` that is the host's root (default: the root of PID 1)",
+		value: func(o *Options) value { return text(&o.HostRoot) },
+	}, {
+		name: "kubeconfig", commands: onNode | Images, prepares: true,
+		usage: "kubeconfig `file` (default: KUBECONFIG, else the pod's service account)",
+		value: func(o *Options) value { return text(&o.Kubeconfig) },
+	}, {
+		name: "node-name", commands: onNode, variable: NodeName, prepares: true,
+		usage: "`name` of the Node (default: " + string(NodeName) + ", else the host name)",
+		value: func(o *Options) value { return text(&o.NodeName) },
+	}, {
+		name: "libvirt-uri", commands: onNode | Images | Gen,
+		usage: "libvirt's `URI`, such as qemu:///system?socket=PATH (default: Virtlet's setting, else qemu:///system)",
+		value: func(o *Options) value { return text(&o.URI) },
+	}, {
+		name: "plugin-dir", commands: onNode | Gen, prepares: true,
+		usage: "kubelet's flexvolume plugin `dir` (default: ask the running kubelet)",
+		value: func(o *Options) value { return one(&o.PluginDir, "string", hostPath) },
+	}, {
+		name: "kubelet-root", commands: onNode | Gen, prepares: true,
+		usage: "kubelet's root `dir` (default: ask the running kubelet)",
+		value: func(o *Options) value { return one(&o.KubeletRoot, "string", hostPath) },
+	}, {
+		name: "driver-source", commands: onNode | Gen, prepares: true,
+		usage: "flexvolume driver `file` to install (default: the one beside this program)",
+		value: func(o *Options) value { return text(&o.DriverSource) },
+	}, {
+		name: "qemu-user", commands: onNode | Gen, prepares: true,
+		usage: "user that QEMU runs as (default: what libvirtd reports, else the profile's)",
+		value: func(o *Options) value { return one(&o.QEMUIDs, "UID[:GID]", accountIDs) },
+	}, {
+		name: "sriov-vfs", commands: onNode | Gen, prepares: true,
+		usage: "wanted number of VFs, as `PF=N`; repeatable",
+		value: func(o *Options) value { return &list{add: o.wantVFs} },
+	}, {
+		name: "log-max-size", commands: onNode | Gen, initial: "50Mi",
+		usage: "`size` at which a VM log is archived",
+		value: func(o *Options) value { return one(&o.LogMaxSize, "string", logSize) },
+	}, {
+		name: "log-keep", commands: onNode | Gen, initial: "3",
+		usage: "archives to keep of each VM log",
+		value: func(o *Options) value { return one(&o.LogKeep, "int", positive) },
+	}, {
+		name: "protect-vms", commands: onNode | Gen,
+		usage: "let vms.survival move QEMU processes out of libvirt's pod",
+		value: func(o *Options) value { return boolean(&o.ProtectVMs) },
+	}, {
+		name: "translations-dir", commands: onNode | Images | Gen, shapesPod: true,
+		usage: "`dir` of image name translations, as the agent sees it (default: Virtlet's setting)",
+		value: func(o *Options) value { return text(&o.TranslationsDir) },
+	}, {
+		name: "ceph-keyring", commands: onNode | Gen, shapesPod: true,
+		usage: "`file` with the Ceph key, as the agent sees it, if " + string(CephKey) + " is not set",
+		value: func(o *Options) value { return text(&o.CephKeyring) },
+	}, {
+		name: "output", short: "o", commands: Check | Prepare, initial: string(Text),
+		usage: "text, json, or npd for node-problem-detector",
+		value: func(o *Options) value { return one(&o.Output, "format", format) },
+	}, {
+		name: "deep", commands: Check,
+		usage: "also prove the node by using it: set up a pod network and boot a tiny guest, then remove both",
+		value: func(o *Options) value { return boolean(&o.Deep) },
+	}, {
+		name: "dry-run", commands: Prepare,
+		usage: "say what would be done, and change nothing",
+		value: func(o *Options) value { return boolean(&o.DryRun) },
+	}, {
+		name: "interval", commands: Run | Gen, initial: "30s",
+		usage: "time between passes over all checks; most changes are noticed at once",
+		value: func(o *Options) value { return one(&o.Interval, "duration", duration(100*time.Millisecond, 0)) },
+	}, {
+		name: "heartbeat", commands: Run | Gen, initial: "5m0s",
+		usage: "mean time between writes to the Node when nothing changes",
+		value: func(o *Options) value { return one(&o.Heartbeat, "duration", duration(time.Second, MaxHeartbeat)) },
+	}, {
+		name: "http-address", commands: Run | Gen, initial: "127.0.0.1:20258", shapesPod: true,
+		usage: "`host:port` of /metrics, /healthz and /readyz; empty for none",
+		value: func(o *Options) value { return text(&o.HTTPAddress) },
+	}, {
+		name: "taint", commands: Run | Gen, shapesPod: true,
+		usage: "add the taint " + nodeapi.NotReadyTaint + ":NoSchedule while VMs cannot run, unless it would keep out libvirt's pod",
+		value: func(o *Options) value { return boolean(&o.Taint) },
+	},
+}

@@ -1,0 +1,74 @@
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/check"
+)
+
+// Tunings returns what the file says about checks, by ID. all must hold every check that can be named.
+func (f *File) Tunings(all []*check.Check) (map[string]check.Tuning, error) {
+	for _, name := range []string{"only", "skip"} {
+		for item := range strings.SplitSeq(f.Option(name), ",") {
+			if item = strings.TrimSpace(item); item != "" && !slices.ContainsFunc(all, func(c *check.Check) bool { return c.Named(item) }) {
+				return nil, f.errorAt(f.options[name].Line, "%w", check.NoSuchCheck(item, all))
+			}
+		}
+	}
+	var ids []string
+	for _, c := range all {
+		ids = append(ids, c.ID)
+	}
+	tunings := map[string]check.Tuning{}
+	for _, p := range f.checks {
+		i := slices.Index(ids, p.key)
+		if i < 0 {
+			return nil, f.errorAt(p.line, "there is no check %q; did you mean %s?", check.Shorten(p.key, 64), check.Nearest(p.key, ids))
+		}
+		tuning, err := f.tuning(p, all[i])
+		if err != nil {
+			return nil, err
+		}
+		tunings[p.key] = tuning
+	}
+	return tunings, nil
+}
+
+func (f *File) tuning(of pair, c *check.Check) (check.Tuning, error) {
+	common := []string{"severity", "every"}
+	keys := slices.Clone(common)
+	for _, t := range c.Thresholds {
+		keys = append(keys, t.Name)
+	}
+	tuning := check.Tuning{Thresholds: map[*check.Threshold]float64{}}
+	pairs, err := f.mapping(of.value, c.ID, keys)
+	for _, p := range pairs {
+		switch {
+		case err != nil:
+		case p.key == "severity":
+			tuning.Severity, err = parsed(f, p, severity)
+		case p.key == "every":
+			tuning.Period, err = parsed(f, p, period)
+		default:
+			t := c.Thresholds[slices.Index(keys, p.key)-len(common)]
+			tuning.Thresholds[t], err = parsed(f, p, t.Unit)
+		}
+	}
+	return tuning, err
+}
+
+func period(text string) (time.Duration, error) { return duration(time.Second, 0)(text) }
+
+func severity(text string) (check.Severity, error) {
+	if text == "false" { // what Helm and other tools of YAML 1.1 make of a bare off
+		return check.SeverityOff, nil
+	}
+	valid := []string{string(check.SeverityOff), string(check.SeverityWarn), string(check.SeverityFail)}
+	if !slices.Contains(valid, text) {
+		return "", fmt.Errorf("must be %s; did you mean %s?", either(valid), check.Nearest(text, valid))
+	}
+	return check.Severity(text), nil
+}

@@ -1,0 +1,42 @@
+// Package facts holds the readings that checks share. Each comes with what can change it, so a check that has
+// read one runs again when it changes. No reading keeps an error.
+package facts
+
+import (
+	"sync"
+
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/kube"
+)
+
+// Facts are the readings of one host.
+type Facts struct {
+	host    *host.Host
+	options *config.Options
+
+	settingsFacts
+	kubeletFacts
+	libvirtFacts
+
+	apiMu sync.Mutex
+	api   *kube.Client
+}
+
+// New reads nothing yet. Without useLibvirt, no reading connects to libvirt.
+func New(h *host.Host, options *config.Options, useLibvirt bool) *Facts {
+	f := &Facts{host: h, options: options}
+	f.openLibvirt(useLibvirt)
+	return f
+}
+
+// API returns the cluster's client, or kube.ErrNoCluster.
+func (f *Facts) API() (*kube.Client, error) {
+	f.apiMu.Lock()
+	defer f.apiMu.Unlock()
+	var err error
+	if f.api == nil {
+		f.api, err = kube.Connect(f.options.Kubeconfig)
+	}
+	return f.api, err
+}

@@ -1,0 +1,119 @@
+// Package site makes checks of a site's own programs, by the protocol of node-problem-detector's plugins.
+package site
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
+)
+
+// Group is the first word of each site check's ID.
+const Group = "site"
+
+const messageLimit = 512
+
+var (
+	failed = check.Reason{
+		Name: "SiteCheckFailed", Status: check.StatusFail,
+		Means:  "the program exited with status 1",
+		Remedy: "fix what the message names",
+	}
+	undecided = check.Reason{
+		Name: "SiteCheckUndecided", Status: check.StatusUnknown,
+		Means:  "the program is missing, could not start, took too long, or ended with another status than 0 or 1",
+		Remedy: "run the program by hand, as root on the host, and fix it or its entry in the configuration file",
+	}
+	refused = check.Reason{
+		Name: "SiteCheckRefused", Status: check.StatusUnknown,
+		Means:  "the program was not run, because another user than root could change it or the configuration file",
+		Remedy: "run `chown root` and `chmod go-w` on the path that the message names",
+	}
+)
+
+// Checks returns the site checks of a configuration file.
+func Checks(h *host.Host, file *config.File) []*check.Check {
+	var checks []*check.Check
+	for _, s := range file.Sites {
+		fault := failed
+		fault.Remedy = cmp.Or(s.Remedy, failed.Remedy)
+		checks = append(checks, &check.Check{
+			ID:      Group + "." + s.Name,
+			Holds:   check.Printable(s.Command[0]) + " exits with status 0",
+			Why:     "It is a check of this site's own, from " + check.Printable(file.Path) + ".",
+			Reasons: []check.Reason{fault, undecided, refused},
+			Live:    true,
+			Period:  s.Every,
+			Timeout: s.Timeout + 2*time.Second, // the check's own deadline comes first, and says more
+			Inspect: func(ctx context.Context) check.Result {
+				if file.Untrusted != nil {
+					return refused.Found("the configuration file is not safe: %v", file.Untrusted)
+				}
+				return run(ctx, h, s, fault)
+			},
+		})
+	}
+	return checks
+}
+
+func run(ctx context.Context, h *host.Host, s config.Site, fault check.Reason) check.Result {
+	program := s.Command[0]
+	for _, path := range executed(s.Command) {
+		switch err := h.RootOnly(path); {
+		case errors.Is(err, fs.ErrNotExist):
+			return undecided.Found("%s does not exist on the host", path)
+		case errors.Is(err, fs.ErrPermission):
+			return check.CannotLook(err)
+		case err != nil:
+			return refused.Found("%s is not safe to run: %v", path, err)
+		}
+	}
+	ctx, cancel := stall.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	out, err := h.Run(ctx, host.Command{
+		Path: program, Args: s.Command[1:], EndChildren: true,
+		// A program that calls the agent must not start itself again.
+		Env: []string{string(config.VariableOf("skip")) + "=" + Group},
+	})
+	message := oneLine(out.Stdout)
+	exit, exited := errors.AsType[*exec.ExitError](err)
+	switch {
+	case err == nil, errors.Is(err, exec.ErrWaitDelay): // a child that left the group still holds the output
+		return check.OK("%s", cmp.Or(message, program+" exited with status 0"))
+	case exited && exit.ExitCode() == 1:
+		return fault.Found("%s", cmp.Or(message, program+" exited with status 1"))
+	case errors.Is(err, context.DeadlineExceeded):
+		err = fmt.Errorf("killed after %v", s.Timeout)
+	}
+	if message = cmp.Or(message, oneLine(out.Stderr)); message != "" {
+		message = ": " + message
+	}
+	return undecided.Found("%s: %v%s", program, err, message)
+}
+
+// executed returns the files whose content a command runs: its program and, for an interpreter, the script.
+func executed(command []string) []string {
+	interpreter := strings.TrimRight(filepath.Base(command[0]), "0123456789.")
+	if slices.Contains([]string{"sh", "bash", "dash", "env", "python", "perl", "ruby"}, interpreter) && !slices.Contains(command, "-c") {
+		if i := slices.IndexFunc(command[1:], func(arg string) bool { return strings.Contains(arg, "/") }); i >= 0 {
+			return []string{command[0], filepath.Join("/", command[1+i])}
+		}
+	}
+	return command[:1]
+}
+
+func oneLine(output []byte) string {
+	head := string(output[:min(len(output), 8*messageLimit)])
+	return check.Shorten(strings.Join(strings.Fields(head), " "), messageLimit)
+}
