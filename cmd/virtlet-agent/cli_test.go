@@ -59,11 +59,11 @@ func TestUsageErrorsNameWhatIsWrong(t *testing.T) {
 func TestVariablesStandInForFlagsThatWereNotGiven(t *testing.T) {
 	t.Setenv("VIRTLET_AGENT_ONLY", "dirs, mounts.leak,\n")
 	t.Setenv("VIRTLET_AGENT_OUTPUT", "npd")
-	t.Setenv("VIRTLET_AGENT_PROFILE", "libvirt")
+	t.Setenv("VIRTLET_AGENT_PROFILE", "openstack-helm")
 	t.Setenv("KUBE_NODE_NAME", "n1")
 	out, err := invoke(t, "check", "-o", "json", "--host-root", t.TempDir())
 	var r report
-	if !errors.Is(err, exitFailed) || json.Unmarshal([]byte(out), &r) != nil || r.Node != "n1" || r.Profile != "libvirt" || len(r.Results) != 2 {
+	if !errors.Is(err, exitFailed) || json.Unmarshal([]byte(out), &r) != nil || r.Node != "n1" || r.Profile != "openstack-helm" || len(r.Results) != 2 {
 		t.Errorf("%v\n%s", err, out)
 	}
 

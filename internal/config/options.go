@@ -122,7 +122,7 @@ var table = []option{
 	}, {
 		name: "timeout", commands: onNode | Images | Gen, initial: "3s", prepares: true,
 		usage: "deadline for one check",
-		value: func(o *Options) value { return one(&o.Timeout, "duration", duration(time.Nanosecond, 0)) },
+		value: func(o *Options) value { return span(&o.Timeout, time.Nanosecond, 0) },
 	}, {
 		name: "host-root", commands: onNode | Images, prepares: true,
 		usage: "`dir` that is the host's root (default: the root of PID 1)",
@@ -194,11 +194,11 @@ var table = []option{
 	}, {
 		name: "interval", commands: Run | Gen, initial: "30s",
 		usage: "time between passes over all checks; most changes are noticed at once",
-		value: func(o *Options) value { return one(&o.Interval, "duration", duration(100*time.Millisecond, 0)) },
+		value: func(o *Options) value { return span(&o.Interval, 100*time.Millisecond, 0) },
 	}, {
-		name: "heartbeat", commands: Run | Gen, initial: "5m0s",
+		name: "heartbeat", commands: Run | Gen, initial: "5m",
 		usage: "mean time between writes to the Node when nothing changes",
-		value: func(o *Options) value { return one(&o.Heartbeat, "duration", duration(time.Second, MaxHeartbeat)) },
+		value: func(o *Options) value { return span(&o.Heartbeat, time.Second, MaxHeartbeat) },
 	}, {
 		name: "http-address", commands: Run | Gen, initial: "127.0.0.1:20258", shapesPod: true,
 		usage: "`host:port` of /metrics, /healthz and /readyz; empty for none",

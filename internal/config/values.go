@@ -87,6 +87,17 @@ func (l *list) Set(text string) error {
 	return nil
 }
 
+// span is a time in a range, which it shows in Go's own form.
+func span(field *time.Duration, least, most time.Duration) value {
+	s := &single{kind: "duration"}
+	s.store = func(text string) (err error) {
+		*field, err = duration(least, most)(text)
+		s.text = field.String()
+		return err
+	}
+	return s
+}
+
 // duration returns a parser of times in a range. A most of 0 is no limit.
 func duration(least, most time.Duration) func(string) (time.Duration, error) {
 	return func(text string) (time.Duration, error) {
