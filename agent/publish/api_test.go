@@ -31,11 +31,23 @@ type fakeAPI struct {
 	events   map[string]kube.Occurrence
 	requests int
 	writes   []time.Time // to the Node
+	// hang, if set, holds each request past its deadline until it is closed.
+	hang chan struct{}
+
+	// These answer and count the lists of DaemonSets.
+	listStatus int
+	daemonSets string
+	lists      int
 }
 
 func (f *fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if hang := f.hang; hang != nil {
+		f.mu.Unlock()
+		<-hang
+		f.mu.Lock()
+	}
 	if f.requests++; f.down {
 		return nil, errors.New("the server is down")
 	}
@@ -48,6 +60,8 @@ func (f *fakeAPI) RoundTrip(r *http.Request) (*http.Response, error) {
 	serve := f.serveNode
 	if strings.Contains(r.URL.Path, "/events") {
 		serve = f.serveEvent
+	} else if strings.HasSuffix(r.URL.Path, "/daemonsets") {
+		serve = f.serveDaemonSets
 	}
 	err := serve(w, r, body)
 	return w.Result(), err
@@ -62,9 +76,17 @@ func (f *fakeAPI) serveNode(w http.ResponseWriter, r *http.Request, body []byte)
 			return err
 		}
 		kept = slices.DeleteFunc(kept, func(c kube.Condition) bool { _, patched := f.node.Condition(c.Type); return patched })
-		f.node.Status.Conditions = append(f.node.Status.Conditions, kept...)
+		// An entry that asks for its deletion has no status.
+		f.node.Status.Conditions = slices.DeleteFunc(append(f.node.Status.Conditions, kept...), func(c kube.Condition) bool { return c.Status == "" })
 	}
 	return json.NewEncoder(w).Encode(f.node)
+}
+
+func (f *fakeAPI) serveDaemonSets(w http.ResponseWriter, _ *http.Request, _ []byte) error {
+	f.lists++
+	w.WriteHeader(f.listStatus)
+	_, err := io.WriteString(w, f.daemonSets)
+	return err
 }
 
 func (f *fakeAPI) serveEvent(w http.ResponseWriter, r *http.Request, body []byte) error {
@@ -86,24 +108,32 @@ func (f *fakeAPI) serveEvent(w http.ResponseWriter, r *http.Request, body []byte
 type cluster struct {
 	*fakeAPI
 	t         *testing.T
+	config    Config
 	publisher *Publisher
 	stop      func()
 }
 
 func newCluster(t *testing.T, checks ...string) *cluster {
-	c := &cluster{fakeAPI: &fakeAPI{events: map[string]kube.Occurrence{}}, t: t}
-	c.node.Metadata.Name = "n"
+	c := newIdleCluster(t)
 	c.start(checks...)
 	return c
 }
 
-func (c *cluster) start(checks ...string) {
-	c.publisher = New(Config{
-		Node: "n", Checks: checks, Taint: true, Heartbeat: 5 * time.Minute, Count: func(Operation, error) {},
+// newIdleCluster lets a test change the configuration before it calls start.
+func newIdleCluster(t *testing.T) *cluster {
+	api := &fakeAPI{events: map[string]kube.Occurrence{}, listStatus: http.StatusOK, daemonSets: "{}"}
+	api.node.Metadata.Name = "n"
+	return &cluster{fakeAPI: api, t: t, config: Config{
+		Node: "n", Taint: true, Heartbeat: 5 * time.Minute, Count: func(Operation, error) {},
 		Connect: func() (*kube.Client, error) {
-			return kube.New(&rest.Config{Host: "http://api.invalid", Transport: c.fakeAPI})
+			return kube.New(&rest.Config{Host: "http://api.invalid", Transport: api})
 		},
-	})
+	}}
+}
+
+func (c *cluster) start(checks ...string) {
+	c.config.Checks = checks
+	c.publisher = New(c.config)
 	ctx, cancel := context.WithCancel(c.t.Context())
 	var wg sync.WaitGroup
 	wg.Go(func() { c.publisher.Run(ctx) })

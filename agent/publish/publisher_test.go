@@ -1,8 +1,10 @@
 package publish
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,13 +19,13 @@ import (
 const (
 	kvm, access, libvirt = "kvm.device", "kvm.access", "libvirt.connection"
 
-	wellNode   = "KVMProblem=False VMHostReady=True label=true"
+	readyNode  = "KVMProblem=False VMHostReady=True label=true"
 	brokenNode = "KVMProblem=True VMHostReady=False label=false tainted"
 )
 
 var (
-	well    = check.OK("well")
-	broken  = check.Reason{Name: "Broken", Status: check.StatusFail, Remedy: "mend it"}.Found("it is broken")
+	passing = check.OK("passing")
+	broken  = check.Reason{Name: "Broken", Status: check.StatusFail, Remedy: "fix it"}.Found("it is broken")
 	absent  = check.Reason{Name: "Absent", Status: check.StatusFail, Remedy: "bring it"}.Found("it is absent")
 	odd     = check.Reason{Name: "Odd", Status: check.StatusWarn, Remedy: "look at it"}.Found("it is odd")
 	unknown = check.CannotInspect.Found("it is dark")
@@ -32,12 +34,12 @@ var (
 func TestNothingIsPublishedBeforeItIsInspected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm, access, libvirt)
-		c.see(kvm, well, time.Hour)
+		c.see(kvm, passing, time.Hour)
 		c.want("")
 		c.see(libvirt, broken, 0)
 		c.want("LibvirtProblem=True VMHostReady=False label=false tainted")
-		c.see(libvirt, well, time.Minute)
-		c.see(access, well, time.Second)
+		c.see(libvirt, passing, time.Minute)
+		c.see(access, passing, time.Second)
 		c.want("KVMProblem=False LibvirtProblem=False VMHostReady=True label=true")
 	})
 }
@@ -45,23 +47,23 @@ func TestNothingIsPublishedBeforeItIsInspected(t *testing.T) {
 func TestAFaultShowsAtOnceAndItsEndAfterFiveSeconds(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm)
-		c.see(kvm, well, time.Second)
+		c.see(kvm, passing, time.Second)
 		c.see(kvm, broken, 0)
 		c.want(brokenNode)
-		c.see(kvm, well, 4900*time.Millisecond)
+		c.see(kvm, passing, 4900*time.Millisecond)
 		c.want(brokenNode)
 		c.pass(500 * time.Millisecond)
-		c.want(wellNode)
+		c.want(readyNode)
 	})
 }
 
 func TestWarningsAndSkipsLeaveTheNodeReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm, access)
-		c.see(kvm, well, 0)
+		c.see(kvm, passing, 0)
 		c.see(access, check.Skip("not here"), time.Second)
 		c.see(kvm, odd, 10*time.Second)
-		c.want(wellNode)
+		c.want(readyNode)
 		if len(c.writes) != 1 || c.events[eventName("n", kvm, "Odd")].Count != 1 {
 			t.Errorf("%d writes, and the Events %v", len(c.writes), c.events)
 		}
@@ -69,34 +71,106 @@ func TestWarningsAndSkipsLeaveTheNodeReady(t *testing.T) {
 }
 
 func TestUnknownLeavesTheLabelAndTheTaint(t *testing.T) {
-	for _, doubt := range []check.Result{unknown, check.NeedUnmet.Found("needs another")} {
+	for _, unseen := range []check.Result{unknown, check.NeedUnmet.Found("needs another")} {
 		synctest.Test(t, func(t *testing.T) {
 			c := newCluster(t, kvm, access)
-			c.see(kvm, well, 0)
-			c.see(access, doubt, time.Second)
+			c.see(kvm, passing, 0)
+			c.see(access, unseen, time.Second)
 			c.want("KVMProblem=Unknown VMHostReady=Unknown")
-			c.see(access, well, time.Minute)
-			c.see(access, doubt, time.Second)
+			c.see(access, passing, time.Minute)
+			c.see(access, unseen, time.Second)
 			c.want("KVMProblem=Unknown VMHostReady=Unknown label=true")
 			c.see(kvm, broken, 0)
 			c.want(brokenNode)
-			c.see(kvm, well, time.Minute)
+			c.see(kvm, passing, time.Minute)
 			c.want("KVMProblem=Unknown VMHostReady=Unknown label=false tainted")
 		})
 	}
 }
 
+func failable(id string) *check.Check {
+	return &check.Check{ID: id, Reasons: []check.Reason{{Status: check.StatusWarn}, {Status: check.StatusFail}}}
+}
+
+func TestACheckThatCanOnlyWarnKeepsNoNodeOutOfService(t *testing.T) {
+	for _, unseen := range []check.Result{unknown, check.NeedUnmet.Found("needs another")} {
+		synctest.Test(t, func(t *testing.T) {
+			c := newCluster(t)
+			c.publisher.SetChecks([]*check.Check{failable(kvm), {ID: access, Reasons: []check.Reason{{Status: check.StatusWarn}}}})
+			c.see(access, unseen, 0)
+			c.see(kvm, broken, time.Second)
+			c.want(brokenNode)
+			c.see(kvm, passing, time.Minute)
+			c.want(readyNode)
+			if _, told := c.events[eventName("n", access, unseen.Reason)]; told != unseen.Status.Troubled() {
+				t.Errorf("the Events are %v", c.events)
+			}
+		})
+	}
+}
+
+func TestAChangedListOfChecksKeepsWhatStaysAndForgetsWhatGoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, kvm, libvirt)
+		c.see(kvm, passing, 0)
+		c.see(libvirt, broken, time.Minute)
+		c.publisher.SetChecks([]*check.Check{failable(kvm)})
+		c.see(libvirt, broken, time.Second) // a pass that was still running
+		c.want(readyNode)
+
+		c.publisher.SetChecks([]*check.Check{failable(kvm), failable(libvirt)})
+		c.pass(time.Second)
+		c.want(readyNode)
+		c.see(libvirt, passing, time.Second)
+		c.want("KVMProblem=False LibvirtProblem=False VMHostReady=True label=true")
+	})
+}
+
+func TestNoHeartbeatIsSentWhileTheChecksDoNotRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var stuck atomic.Bool
+		c := newIdleCluster(t)
+		c.config.Alive = func(context.Context) bool { return !stuck.Load() }
+		c.start(kvm)
+		c.see(kvm, passing, time.Second)
+		stuck.Store(true)
+		if c.pass(time.Hour); len(c.writes) != 1 {
+			t.Errorf("the Node was written at %v", c.writes)
+		}
+		stuck.Store(false)
+		if c.pass(loopTimeout); len(c.writes) != 2 {
+			t.Errorf("afterwards the Node was written at %v", c.writes)
+		}
+	})
+}
+
+func TestAPublisherIsStuckInACallThatHangsButNotWhileTheAPIIsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, kvm)
+		c.see(kvm, passing, time.Second)
+		c.down = true
+		if c.pass(time.Hour); c.publisher.Stuck() {
+			t.Error("it is stuck while the API is down")
+		}
+		c.hang = make(chan struct{})
+		defer close(c.hang)
+		if c.pass(time.Hour); !c.publisher.Stuck() {
+			t.Error("it is not stuck in a call that ignores its deadline")
+		}
+	})
+}
+
 func TestAMinuteOfFlappingCostsAtMostTenWrites(t *testing.T) {
 	for name, phase := range map[string]func(int) check.Result{
-		"health":         func(int) check.Result { return well },
-		"doubt":          func(int) check.Result { return unknown },
+		"health":         func(int) check.Result { return passing },
+		"unseen":         func(int) check.Result { return unknown },
 		"another reason": func(int) check.Result { return absent },
 		"other words":    func(i int) check.Result { r := broken; r.Message = fmt.Sprint("word ", i); return r },
 	} {
 		for _, half := range []time.Duration{500 * time.Millisecond, time.Second, 3 * time.Second} {
 			synctest.Test(t, func(t *testing.T) {
 				c := newCluster(t, kvm)
-				c.see(kvm, well, time.Second)
+				c.see(kvm, passing, time.Second)
 				c.writes = nil
 				for i := range int(time.Minute / half / 2) {
 					c.see(kvm, broken, half)
@@ -111,22 +185,22 @@ func TestAMinuteOfFlappingCostsAtMostTenWrites(t *testing.T) {
 	}
 }
 
-func TestRecoveryTakesLongerAfterFlappingUntilItIsCalm(t *testing.T) {
+func TestRecoveryTakesLongerAfterFlappingUntilItStops(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm)
 		for range 10 {
 			c.see(kvm, broken, time.Second)
-			c.see(kvm, well, 7*time.Second)
+			c.see(kvm, passing, 7*time.Second)
 		}
 		c.pass(50 * time.Second)
 		c.want(brokenNode)
 		c.pass(5 * time.Second)
-		c.want(wellNode)
+		c.want(readyNode)
 
 		c.pass(relapseWindow)
 		c.see(kvm, broken, time.Second)
-		c.see(kvm, well, 6*time.Second)
-		c.want(wellNode)
+		c.see(kvm, passing, 6*time.Second)
+		c.want(readyNode)
 	})
 }
 
@@ -146,13 +220,13 @@ func TestARestartShowsNoAllClear(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const before = "KVMProblem=True LibvirtProblem=False VMHostReady=False label=false tainted"
 		c := newCluster(t, kvm, libvirt)
-		c.see(libvirt, well, 0)
+		c.see(libvirt, passing, 0)
 		c.see(kvm, broken, time.Minute)
 		c.stop()
 		c.start(kvm, libvirt)
-		c.see(libvirt, well, time.Minute)
+		c.see(libvirt, passing, time.Minute)
 		c.want(before)
-		c.see(kvm, well, 4*time.Second)
+		c.see(kvm, passing, 4*time.Second)
 		c.want(before)
 		c.pass(2 * time.Second)
 		c.want("KVMProblem=False LibvirtProblem=False VMHostReady=True label=true")
@@ -162,10 +236,10 @@ func TestARestartShowsNoAllClear(t *testing.T) {
 func TestAtRestOnlyJitteredHeartbeatsAreSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm)
-		c.see(kvm, well, time.Hour)
+		c.see(kvm, passing, time.Hour)
 		c.requests, c.writes = 0, nil
 		for range 24 * 120 {
-			c.see(kvm, well, 30*time.Second)
+			c.see(kvm, passing, 30*time.Second)
 		}
 		gaps := map[time.Duration]bool{}
 		for i, at := range c.writes[1:] {
@@ -211,7 +285,7 @@ func TestRereadingCostsOneRequestAndRestoresANewNode(t *testing.T) {
 func TestAnAbsentAPIIsSparedAndThenToldAll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := newCluster(t, kvm)
-		c.see(kvm, well, time.Second)
+		c.see(kvm, passing, time.Second)
 		c.down, c.requests = true, 0
 		c.see(kvm, broken, time.Hour)
 		if c.requests > 2*240 {
@@ -229,7 +303,7 @@ func TestAnAbsentAPIIsSparedAndThenToldAll(t *testing.T) {
 func TestRepeatsAreCountedInOneEventWithFewWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, name := newCluster(t, kvm), eventName("n", kvm, "Repaired")
-		repaired := well
+		repaired := passing
 		repaired.Made = "rotate"
 		for range 3600 {
 			c.see(kvm, repaired, time.Second)
@@ -253,7 +327,7 @@ func TestLongMessagesKeepEveryCheckAndTheRemedy(t *testing.T) {
 		c, long := newCluster(t, kvm, access), broken
 		long.Message = strings.Repeat("ü", 2000)
 		c.see(kvm, long, time.Second)
-		if got, _ := c.node.Condition(nodeapi.VMHostReady); len(got.Message) > messageLimit || !strings.HasSuffix(got.Message, "Remedy: mend it") {
+		if got, _ := c.node.Condition(nodeapi.VMHostReady); len(got.Message) > messageLimit || !strings.HasSuffix(got.Message, "Remedy: fix it") {
 			t.Errorf("got %q", got.Message)
 		}
 		c.see(access, long, time.Second)

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"text/tabwriter"
 	"time"
 
@@ -43,7 +45,8 @@ func nodesCommand() *cobra.Command {
 		Long: fmt.Sprintf(`Show every node's VM readiness, faults and heartbeat age.
 
 VM-READY is the condition VMHostReady: True, False or Unknown. It is Stale if the
-agent has been silent for %.0f minutes, and NoAgent if none has reported.`, fleet.StaleAfter.Minutes()),
+agent has been silent for %.0f minutes, NotReady in place of True if the Node itself
+is not Ready, and NoAgent if no agent has reported.`, fleet.StaleAfter.Minutes()),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if config.Format(output) != config.Text && config.Format(output) != config.JSON {
@@ -74,6 +77,34 @@ agent has been silent for %.0f minutes, and NoAgent if none has reported.`, flee
 	return cmd
 }
 
+// sharedMessages groups the messages that differ only in numbers, such as a PID.
+type sharedMessages map[string]*sharedMessage
+
+type sharedMessage struct {
+	nodes  []string
+	text   string // the first node's
+	varies bool
+}
+
+// wholeNumber does not match the digits in a name such as eth0.
+var wholeNumber = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b\d+\b`) })
+
+func (all sharedMessages) add(node, text string) {
+	key := wholeNumber().ReplaceAllString(text, "0")
+	if all[key] == nil {
+		all[key] = &sharedMessage{text: text}
+	}
+	m := all[key]
+	m.nodes, m.varies = append(m.nodes, node), m.varies || text != m.text
+}
+
+func (m *sharedMessage) heading() string {
+	if m.varies {
+		return fmt.Sprintf("%s (the numbers are those of %s)", check.List(m.nodes), m.nodes[0])
+	}
+	return check.List(m.nodes)
+}
+
 // writeNodes follows the table with each fault's message, once for all the nodes that share it.
 func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 	age := func(t metav1.Time) string {
@@ -85,7 +116,7 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "NODE\tVM-READY\tFOR\tHEARTBEAT\tFAULTS")
-	tally, sufferers := map[fleet.Readiness]int{}, map[string][]string{}
+	tally, messages := map[fleet.Readiness]int{}, sharedMessages{}
 	for _, s := range statuses {
 		tally[s.Ready]++
 		var faults []string
@@ -98,7 +129,7 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 				mark = "?"
 			}
 			faults = append(faults, fmt.Sprintf("%s%s (%s)", c.Type, mark, c.Reason))
-			sufferers[c.Message] = append(sufferers[c.Message], s.Name)
+			messages.add(s.Name, c.Message)
 		}
 		if s.Tainted {
 			faults = append(faults, "tainted")
@@ -108,8 +139,9 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 	}
 	_ = table.Flush() // a strings.Builder takes everything
 
-	for _, message := range slices.Sorted(maps.Keys(sufferers)) {
-		fmt.Fprintf(&out, "\n%s\n  %s\n", check.Printable(check.List(sufferers[message])), styleOf(w).wrap(check.Printable(message), 2))
+	for _, key := range slices.Sorted(maps.Keys(messages)) {
+		m := messages[key]
+		fmt.Fprintf(&out, "\n%s\n  %s\n", check.Printable(m.heading()), styleOf(w).wrap(check.Printable(m.text), 2))
 	}
 	var counts []string
 	for _, ready := range slices.Sorted(maps.Keys(tally)) {

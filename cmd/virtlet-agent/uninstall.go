@@ -29,6 +29,9 @@ func uninstallCommand() *cobra.Command {
 Stop the agent first, or it puts them back. Nothing on the hosts is touched: the
 flexvolume driver stays, since pods that use it hang on deletion without it.
 
+First make sure that no pod requires the label: when kubelet restarts, it kills
+running pods whose node selector no longer matches.
+
 Exit status: 0 if nothing is left; 1 if some Node could not be changed; 2 for any
 other error.`,
 		Args: cobra.NoArgs,
@@ -82,6 +85,9 @@ func uninstall(cmd *cobra.Command, api *kube.Client, nodes []*kube.Node, dryRun 
 	if len(nodes) == 0 {
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), "nothing to remove")
 		return err
+	}
+	if slices.ContainsFunc(nodes, func(node *kube.Node) bool { return fleet.MarksOn(node).Label }) {
+		cmd.PrintErrln("note: if you restart kubelet after this, " + check.BeforeKubeletRestart)
 	}
 	var status error
 	for _, node := range nodes {

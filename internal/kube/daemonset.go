@@ -13,6 +13,9 @@ type DaemonSet struct {
 	} `json:"metadata"`
 	Spec struct {
 		Template struct {
+			Metadata struct {
+				Labels map[string]string `json:"labels"`
+			} `json:"metadata"`
 			Spec PodSpec `json:"spec"`
 		} `json:"template"`
 	} `json:"spec"`
@@ -32,6 +35,12 @@ type PodSpec struct {
 	Containers  []struct {
 		Name string `json:"name"`
 	} `json:"containers"`
+	InitContainers []struct {
+		Env []struct {
+			Name  string `json:"name"`
+			Value string `json:"value"`
+		} `json:"env"`
+	} `json:"initContainers"`
 	Volumes []struct {
 		HostPath struct {
 			Path string `json:"path"`

@@ -34,8 +34,8 @@ func needsCNIPod(node *kube.Node) bool {
 }
 
 // KeptOut returns, as NAMESPACE/NAME, the DaemonSets that belong on the Node, could
-// fix one of its faults, and do not tolerate the taint. libvirtInPod says that
-// one of the DaemonSets is known to run libvirtd, whatever it is called.
+// fix one of its faults or are waited for by one that could, and do not tolerate the taint.
+// libvirtInPod says that one of the DaemonSets is known to run libvirtd, whatever it is called.
 func KeptOut(node *kube.Node, all []kube.DaemonSet, libvirtInPod bool) []string {
 	here := filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) })
 	var fixers []kube.DaemonSet
@@ -50,7 +50,7 @@ func KeptOut(node *kube.Node, all []kube.DaemonSet, libvirtInPod bool) []string 
 		fixers = append(fixers, filter(here, installsCNI)...)
 	}
 	var names []string
-	for _, set := range filter(fixers, func(pod kube.PodSpec) bool { return !tolerates(pod) }) {
+	for _, set := range filter(withDependencies(fixers, here), func(pod kube.PodSpec) bool { return !tolerates(pod) }) {
 		names = append(names, set.Metadata.Namespace+"/"+set.Metadata.Name)
 	}
 	slices.Sort(names)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 )
 
 func runUninstall(t *testing.T, s *runSite) {
@@ -48,17 +49,20 @@ func runNodes(t *testing.T, s *runSite) {
 	s.breakHost()
 	s.start("--taint")
 	s.awaitTaint(true)
-	for _, name := range []string{"bare", "silent"} {
+	for _, name := range []string{"bare", "frozen", "silent"} {
 		s.api.CreateNode(name, "listed=yes")
 	}
 	s.api.Kubectl("label", "node", s.name, "listed=yes")
 	s.api.Kubectl("patch", "node", "silent", "--subresource=status", "-p", `{"status":{"conditions":[
 		{"type":"VMHostReady","status":"True","lastHeartbeatTime":"2020-01-01T00:00:00Z"},
 		{"type":"KVMProblem","status":"Unknown","reason":"Odd","message":"\u001b[2J"}]}}`)
+	s.api.Kubectl("patch", "node", "frozen", "--subresource=status", "-p", `{"status":{"conditions":[
+		{"type":"VMHostReady","status":"True","lastHeartbeatTime":"`+time.Now().UTC().Format(time.RFC3339)+`"},
+		{"type":"Ready","status":"Unknown"}]}}`)
 
 	table := s.sh.Must("virtlet-agent", "nodes", "-l", "listed=yes") // through ~/.kube/config
 	t.Logf("\n%s", table)
-	runWantText(t, table, "VMHostSetupProblem (NotADirectory), tainted", "Remedy: ", `\x1b[2J`, "1 False, 1 NoAgent, 1 Stale")
+	runWantText(t, table, "VMHostSetupProblem (NotADirectory), tainted", "Remedy: ", `\x1b[2J`, "1 False, 1 NoAgent, 1 NotReady, 1 Stale")
 
 	var list struct {
 		Nodes []struct {
@@ -70,7 +74,8 @@ func runNodes(t *testing.T, s *runSite) {
 	if err := json.Unmarshal([]byte(s.sh.Must("virtlet-agent", "nodes", "-l", "listed=yes", "-o", "json")), &list); err != nil {
 		t.Fatal(err)
 	}
-	const want = "[{bare NoAgent false []} {listed False true [{VMHostSetupProblem NotADirectory}]} {silent Stale false [{KVMProblem Odd}]}]"
+	const want = "[{bare NoAgent false []} {frozen NotReady false []} " +
+		"{listed False true [{VMHostSetupProblem NotADirectory}]} {silent Stale false [{KVMProblem Odd}]}]"
 	if got := fmt.Sprint(list.Nodes); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}

@@ -121,6 +121,7 @@ func TestRunServesHTTP(t *testing.T) {
 			}
 		}
 	})
+	t.Run("idle clients cost little, and shut out no probe", func(t *testing.T) { runIdleClients(t, a) })
 	t.Run("an IPv6 address is served", func(t *testing.T) {
 		if !n.For(t).Try("ip -6 address show lo | grep -q ::1") {
 			t.Skip("the kernel has no IPv6")

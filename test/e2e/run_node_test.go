@@ -39,6 +39,13 @@ func TestRunTellsTheNodeTheTruth(t *testing.T) {
 		"a repair is told though another fault of its check remains":    site("partly", runRepairBesideAFault, "agents"),
 		"uninstall removes the agent's marks and no others":             site("gone", runUninstall, "agents", "tainters"),
 		"a stopped and a dead libvirtd are reported beside a guest":     site("libvirt", runLibvirtFaults, "agents"),
+		"a check that can only warn keeps no node out of service":       site("blind", runBlindWarning, "agents", "tainters"),
+		"a token that is replaced in the kubeconfig is used":            site("token", runTokenReplaced),
+		"a piped kubeconfig works, and a silent one holds up no stop":   site("piped", runKubeconfigPiped, "agents"),
+		"a full standard error stops nothing":                           site("full", runLogUnread(runFillLog), "agents"),
+		"a closed standard error stops nothing":                         site("closed", runLogUnread(runCloseLog), "agents"),
+		"a second agent names the first, and leaves the Node to it":     site("second", runSecondAgent, "agents", "tainters"),
+		"kubelet's credentials are named as unfit for --taint":          site("kubelet", runTaintAsKubelet),
 	})
 	t.Run("nodes shows readiness, faults and silence", site("listed", runNodes, "agents", "tainters"))
 	t.Run("the truth is published when the API is back", site("away", runAPIAway, "agents"))

@@ -1,0 +1,77 @@
+package publish
+
+import (
+	"net/http"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const (
+	libvirtDown = "KVMProblem=False LibvirtProblem=True VMHostReady=False label=false"
+
+	intolerantLibvirt = `{"items": [{"spec": {"template": {"spec": {
+		"containers": [{"name": "libvirt"}], "volumes": [{"hostPath": {"path": "/run"}}]}}}}]}`
+)
+
+func podCluster(t *testing.T) *cluster {
+	c := newIdleCluster(t)
+	c.config.LibvirtInPod = true
+	c.start(kvm, libvirt)
+	c.see(kvm, passing, 0)
+	c.see(libvirt, passing, time.Minute)
+	return c
+}
+
+func TestTheTaintFollowsADaemonSetThatChangesDuringTheFault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := podCluster(t)
+		c.see(libvirt, broken, 0)
+		c.want(libvirtDown + " tainted")
+		c.listStatus = http.StatusInternalServerError
+		c.pass(time.Hour)
+		c.want(libvirtDown + " tainted")
+		c.listStatus, c.daemonSets = http.StatusOK, intolerantLibvirt
+		c.pass(relistAfter)
+		c.want(libvirtDown)
+	})
+}
+
+func TestATaintForAnotherFaultGoesWhenLibvirtsPodDoes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := podCluster(t)
+		c.daemonSets = intolerantLibvirt
+		c.see(kvm, broken, time.Hour)
+		c.want("KVMProblem=True LibvirtProblem=False VMHostReady=False label=false tainted")
+		if c.lists != 0 {
+			t.Errorf("%d lists for a fault that no pod fixes", c.lists)
+		}
+		c.see(libvirt, broken, 0)
+		c.want("KVMProblem=True LibvirtProblem=True VMHostReady=False label=false")
+	})
+}
+
+func TestAMissingPermissionToListIsReportedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := podCluster(t)
+		c.listStatus = http.StatusForbidden
+		for range 3 {
+			c.see(libvirt, broken, 10*time.Minute)
+			c.want(libvirtDown)
+			c.see(libvirt, passing, 10*time.Minute)
+		}
+		if event := c.events[eventName("n", "", "TaintWithheld")]; event.Count != 1 {
+			t.Errorf("the Event is %+v", event)
+		}
+	})
+}
+
+func TestTheHostsOwnLibvirtdNeedsNoPermissionToList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, kvm, libvirt)
+		c.see(kvm, passing, 0)
+		c.listStatus = http.StatusForbidden
+		c.see(libvirt, broken, 0)
+		c.want(libvirtDown + " tainted")
+	})
+}

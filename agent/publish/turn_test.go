@@ -1,0 +1,56 @@
+package publish
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/nodeapi"
+)
+
+// twoAgents returns an agent that publishes a fault of KVM, and one on standby on the same host.
+func twoAgents(t *testing.T, standbyChecks ...string) (first, standby *cluster) {
+	h, err := host.Open(t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	first = newIdleCluster(t)
+	first.config.Claim = h.Claim("publisher")
+	first.start(kvm)
+	first.see(kvm, broken, time.Second)
+
+	standby = &cluster{fakeAPI: first.fakeAPI, t: t, config: first.config}
+	standby.config.Claim = h.Claim("publisher")
+	standby.start(standbyChecks...)
+	for _, id := range standbyChecks {
+		standby.see(id, passing, time.Hour)
+	}
+	first.want(brokenNode)
+	return first, standby
+}
+
+func TestAStandbyWithTheSameChecksTakesOverAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, standby := twoAgents(t, kvm)
+		first.stop()
+		standby.pass(claimPoll + firstHold + time.Second)
+		standby.want(readyNode)
+	})
+}
+
+func TestAStandbyWithFewerChecksSitsOutARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, standby := twoAgents(t, "logs.size")
+		first.stop()
+		first.pass(5 * time.Minute)
+		first.want(brokenNode)
+		first.start(kvm)
+		first.see(kvm, broken, time.Hour)
+		first.want(brokenNode)
+
+		first.stop()
+		standby.pass(nodeapi.StaleAfter + time.Minute)
+		standby.want("VMHostReady=True VMStorageProblem=False label=true")
+	})
+}
