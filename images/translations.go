@@ -3,10 +3,13 @@ package images
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +17,7 @@ import (
 	"virtlet-agent/images/translation"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/settings"
 )
@@ -23,6 +27,9 @@ const (
 	mappingsFreshFor = time.Hour
 	firstRetry       = 5 * time.Second
 	mappingsRetry    = 5 * time.Minute
+
+	// translationsTimeout allows for parsing the most that the limits let in.
+	translationsTimeout = 10 * time.Second
 )
 
 // translationReasons is indexed by the kind of problem.
@@ -52,6 +59,11 @@ var translationReasons = [...]check.Reason{
 		Means:  "a document has a key or a part that Virtlet passes over",
 		Remedy: "correct the spelling, case or indentation of what the message names, or remove it",
 	},
+	translation.NotChecked: {
+		Name: "TranslationNotChecked", Status: check.StatusWarn,
+		Means:  "the translations are past one of the agent's limits, so a part of them was not checked",
+		Remedy: "shorten or split what the message names; Virtlet has no such limit, but compiles every regexp at each pull",
+	},
 }
 
 var mappingsUnread = check.Reason{
@@ -62,15 +74,16 @@ var mappingsUnread = check.Reason{
 
 func translations(e *env.Env) *check.Check {
 	var cluster mappings
+	var t loadedTranslations
 	return &check.Check{
 		ID:          "images.translations",
 		Holds:       "image name translations are valid and unambiguous",
 		Why:         "Virtlet skips what it cannot read without a word, so a slip shows only as a pull from the wrong URL.",
 		Reasons:     append(translationReasons[:], mappingsUnread),
 		VirtletOnly: true,
+		Timeout:     translationsTimeout,
 		Inspect: func(ctx context.Context) check.Result {
-			t, err := readTranslations(ctx, e, &cluster)
-			if err != nil {
+			if err := t.refresh(ctx, e, &cluster); err != nil {
 				return check.CannotLook(err)
 			}
 			if t.dirAbsent && cluster.absent {
@@ -97,8 +110,8 @@ func translations(e *env.Env) *check.Check {
 // mistakes in the translations, and whatever could not be consulted.
 func Resolve(ctx context.Context, e *env.Env, image string) (r translation.Resolution, warnings []string, err error) {
 	var cluster mappings
-	t, err := readTranslations(ctx, e, &cluster)
-	if err != nil {
+	var t loadedTranslations
+	if err := t.refresh(ctx, e, &cluster); err != nil {
 		return r, nil, err
 	}
 	if cluster.err != nil {
@@ -124,6 +137,8 @@ type loadedTranslations struct {
 	translation.Set
 	dir       string
 	dirAbsent bool
+	// digest is of the files and the mappings that Set was parsed from.
+	digest [sha256.Size]byte
 }
 
 func (t *loadedTranslations) origin(cluster *mappings) string {
@@ -136,23 +151,50 @@ func (t *loadedTranslations) origin(cluster *mappings) string {
 	return t.dir + " and the cluster"
 }
 
-func readTranslations(ctx context.Context, e *env.Env, cluster *mappings) (*loadedTranslations, error) {
+// refresh parses the translations again if they have changed.
+func (t *loadedTranslations) refresh(ctx context.Context, e *env.Env, cluster *mappings) error {
 	s := e.Settings(ctx)
 	if err := ctx.Err(); err != nil {
-		return nil, err // or a hung disk would be remembered as a failure of the API
+		return err // or a hung disk would be remembered as a failure of the API
 	}
-	t := &loadedTranslations{
-		Set: translation.Set{Regexps: s.On(settings.RegexpTranslation), Protocol: s.Get(settings.DownloadProtocol)},
-		dir: cmp.Or(e.TranslationsDir, s.Get(settings.TranslationsDir)),
-	}
+	dir := cmp.Or(e.TranslationsDir, s.Get(settings.TranslationsDir))
 	cluster.refresh(ctx, e)
-	t.AddMappings(cluster.objects)
-	err := t.AddDirectory(t.dir)
-	// Virtlet's own directory exists only in a pod, but one that was asked for must be there.
-	if t.dirAbsent = e.TranslationsDir == "" && errors.Is(err, fs.ErrNotExist); err != nil && !t.dirAbsent {
-		return nil, fmt.Errorf("read the translations: %w", err)
+	if digest := digestOf(ctx, dir, cluster.objects); digest != t.digest {
+		*t = loadedTranslations{dir: dir}
+		t.AddMappings(cluster.objects)
+		err := t.AddDirectory(dir)
+		// Virtlet's own directory exists only in a pod, but one that was asked for must be there.
+		if t.dirAbsent = e.TranslationsDir == "" && errors.Is(err, fs.ErrNotExist); err != nil && !t.dirAbsent {
+			return fmt.Errorf("read the translations: %w", err)
+		}
+		t.digest = digest
 	}
-	return t, nil
+	t.Regexps, t.Protocol = s.On(settings.RegexpTranslation), s.Get(settings.DownloadProtocol)
+	return nil
+}
+
+// digestOf goes by content, since two writes can have the same size and time.
+// Errors count as content: AddDirectory reports them.
+func digestOf(ctx context.Context, dir string, objects []json.RawMessage) [sha256.Size]byte {
+	const fileLimit = 1 << 20
+	sum := sha256.New()
+	add := func(name string, data []byte, err error) {
+		_, _ = fmt.Fprintln(sum, name, len(data), err)
+		sum.Write(data)
+	}
+	for _, object := range objects {
+		add("", object, nil)
+	}
+	entries, err := os.ReadDir(dir)
+	add(dir, nil, err)
+	for _, entry := range entries {
+		if ctx.Err() != nil {
+			break
+		}
+		data, err := host.ReadLocal(filepath.Join(dir, entry.Name()), fileLimit)
+		add(entry.Name(), data, err)
+	}
+	return [sha256.Size]byte(sum.Sum(nil))
 }
 
 // mappings are the cluster's VirtletImageMappings, as they were last read.

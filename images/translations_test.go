@@ -2,6 +2,7 @@ package images
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -30,7 +31,7 @@ func TestARunPastItsDeadlineDoesNotBlameTheAPI(t *testing.T) {
 	late, cancel := context.WithTimeout(t.Context(), 0)
 	defer cancel()
 	var cluster mappings
-	if _, err := readTranslations(late, withFailingAPI(t), &cluster); err == nil || cluster.err != nil || !cluster.due.IsZero() {
+	if err := new(loadedTranslations).refresh(late, withFailingAPI(t), &cluster); err == nil || cluster.err != nil || !cluster.due.IsZero() {
 		t.Errorf("it gave %v, and remembers %+v", err, cluster)
 	}
 }
@@ -51,5 +52,34 @@ func TestAFailingAPIIsAskedAgainSoonAndThenRarely(t *testing.T) {
 	}
 	if last := pause(); last < 4*time.Minute || last > 5*time.Minute {
 		t.Errorf("the last pause is %v", last)
+	}
+}
+
+func TestTranslationsAreParsedAgainOnlyWhenTheyChange(t *testing.T) {
+	e := withFailingAPI(t)
+	cluster := mappings{due: time.Now().Add(time.Hour)}
+	var loaded loadedTranslations
+	inspect := func() {
+		if err := loaded.refresh(t.Context(), e, &cluster); err != nil {
+			t.Fatal(err)
+		}
+		if problems, err := loaded.Problems(t.Context()); len(problems) > 0 || err != nil {
+			t.Fatal(problems, err)
+		}
+	}
+	for _, site := range []string{"one.test", "two.test"} {
+		text := "translations:\n"
+		for i := range 500 {
+			text += fmt.Sprintf("- {regexp: '^os%d$', url: %s}\n", i, site)
+		}
+		if err := os.WriteFile(filepath.Join(e.TranslationsDir, "a"), []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if allocations := testing.AllocsPerRun(3, inspect); allocations > 500 {
+			t.Errorf("a look at 500 unchanged rules allocates %v times", allocations)
+		}
+		if url := loaded.Resolve("os7").Candidates[0].URL; url != "https://"+site {
+			t.Errorf("os7 resolves to %s, and the file says %s", url, site)
+		}
 	}
 }

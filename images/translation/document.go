@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v2"
@@ -52,26 +51,28 @@ type document struct {
 	name string
 	// source names it for people.
 	source string
-	// anyCase says that Virtlet's later releases take its keys in any case.
-	anyCase bool
+	// isFile says that Virtlet's early releases take its keys only in the right case.
+	isFile bool
 
 	byName map[string]int // the first rule with each name
-	// patterns are the regexps that compile, in order.
+	// patterns are the valid regexps, in order, and size is the sum of their sizes.
 	patterns []pattern
-}
-
-type pattern struct {
-	*regexp.Regexp
-	rule int
+	size     int
 }
 
 // parseFile returns no document where Virtlet would skip the file.
 func parseFile(name, source string, data []byte) (*document, []Problem) {
-	d := &document{name: name, source: source, anyCase: true}
+	d := &document{name: name, source: source, isFile: true}
+	if err := checkYAMLSize(data); err != nil {
+		return nil, []Problem{notChecked(source, err)}
+	}
 	// Like Virtlet, this reads the first document of the file alone.
 	var early spec
 	if err := yaml.Unmarshal(data, &early); err != nil {
 		return nil, []Problem{{Skipped, source + " is skipped: " + explainYAML(err, data)}}
+	}
+	if len(early.Rules) > rulesLimit {
+		return nil, []Problem{notChecked(source, errTooManyRules)}
 	}
 	if err := d.readAsLaterReleases(data); err != nil {
 		return nil, []Problem{{Skipped, source + " is skipped by Virtlet's later releases: " + err.Error()}}
@@ -156,19 +157,4 @@ func describeType(goType string) string {
 		return "text"
 	}
 	return "keys and values"
-}
-
-// compile indexes the rules. What does not compile is for inspectRules to report.
-func (d *document) compile() {
-	d.byName = make(map[string]int, len(d.Rules))
-	for i, r := range d.Rules {
-		if _, taken := d.byName[r.Name]; r.Name != "" && !taken {
-			d.byName[r.Name] = i
-		}
-		if r.Regexp != "" {
-			if re, err := regexp.Compile(r.Regexp); err == nil {
-				d.patterns = append(d.patterns, pattern{re, i})
-			}
-		}
-	}
 }

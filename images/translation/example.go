@@ -7,11 +7,7 @@ import (
 
 // example makes up a short name that a regexp is likely to match. A miss does no
 // harm, as only real matches are reported.
-func example(regexp string) string {
-	tree, err := syntax.Parse(regexp, syntax.Perl)
-	if err != nil {
-		return ""
-	}
+func example(tree *syntax.Regexp) string {
 	var name strings.Builder
 	spell(&name, tree)
 	return name.String()

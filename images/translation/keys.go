@@ -26,6 +26,9 @@ func (d *document) inspectKeys(data []byte) []Problem {
 func (d *document) walk(place string, value any, into reflect.Type) (problems []Problem) {
 	if list, ok := value.([]any); ok && into.Kind() == reflect.Slice {
 		for i, item := range list {
+			if len(problems) >= problemsLimit {
+				break
+			}
 			problems = append(problems, d.walk(within(place, fmt.Sprintf("%s %d", into.Elem().Name(), i+1)), item, into.Elem())...)
 		}
 		return problems
@@ -33,26 +36,28 @@ func (d *document) walk(place string, value any, into reflect.Type) (problems []
 	mapping, _ := value.(yaml.MapSlice)
 	seen := map[string]bool{}
 	for _, item := range mapping {
+		if len(problems) >= problemsLimit {
+			break
+		}
 		key := fmt.Sprint(item.Key)
-		if seen[key] {
+		field, name := fieldFor(into, key)
+		if seen[name] {
 			problems = append(problems, d.problem(Ignored, place, "%s is there twice, and the last one wins", describeKey(key)))
 		}
-		seen[key] = true
+		seen[name] = true
 		if into.Kind() == reflect.Map {
 			problems = append(problems, d.walk(transportLabel(key), item.Value, into.Elem())...)
 			continue
 		}
-		switch field, name := fieldFor(into, key); {
+		switch {
 		case field == nil && isAnchorHolder(place, key):
 		case field == nil:
 			problems = append(problems, d.problem(Ignored, place, "%s is unknown, and is ignored (%s)", describeKey(key), describeKeys(into)))
-		case name == key:
-			problems = append(problems, d.walk(place, item.Value, field)...)
-		case d.anyCase:
-			problems = append(problems, d.problem(Ignored, place, "%s is ignored by Virtlet's early releases; write %s", describeKey(key), name))
+		case name == key || !d.isFile:
 			problems = append(problems, d.walk(place, item.Value, field)...)
 		default:
-			problems = append(problems, d.problem(Ignored, place, "%s is unknown, and is ignored (write %s)", describeKey(key), name))
+			problems = append(problems, d.problem(Ignored, place, "%s is ignored by Virtlet's early releases; write %s", describeKey(key), name))
+			problems = append(problems, d.walk(place, item.Value, field)...)
 		}
 	}
 	return problems
@@ -63,17 +68,17 @@ func isAnchorHolder(place, key string) bool {
 	return place == "" && (strings.HasPrefix(key, "x-") || strings.HasPrefix(key, "."))
 }
 
-// fieldFor returns the type of a key's value and the key in its right case, or nil if there is no such key.
+// fieldFor returns the type of a key's value and the key in its right case. The type is nil for an unknown key.
 func fieldFor(in reflect.Type, key string) (reflect.Type, string) {
 	if in.Kind() != reflect.Struct {
-		return nil, ""
+		return nil, key
 	}
 	for field := range in.Fields() {
 		if name := field.Tag.Get("yaml"); strings.EqualFold(name, key) {
 			return field.Type, name
 		}
 	}
-	return nil, ""
+	return nil, key
 }
 
 func describeKeys(in reflect.Type) string {

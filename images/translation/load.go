@@ -11,15 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	strictcase "sigs.k8s.io/json"
-
 	"virtlet-agent/internal/host"
-)
-
-// The limits. A whole ConfigMap holds at most 1 MiB.
-const (
-	fileLimit      = 1 << 20
-	directoryLimit = 4 << 20
 )
 
 // A Set is the documents that one pull would consult. Add the mappings before the files.
@@ -31,6 +23,17 @@ type Set struct {
 
 	documents []*document
 	problems  []Problem
+	// rules and size count against the limits.
+	rules, size int
+	// inspected is the last complete inspection of the rules, or nil.
+	inspected *inspection
+}
+
+// An inspection is the problems that the rules have under two settings.
+type inspection struct {
+	regexps  bool
+	protocol string
+	problems []Problem
 }
 
 // AddMappings adds VirtletImageMapping objects.
@@ -46,8 +49,12 @@ func (s *Set) AddMappings(objects []json.RawMessage) {
 		}
 		err := json.Unmarshal(raw, &object)
 		d := &document{name: object.Metadata.Name, source: "VirtletImageMapping " + object.Metadata.Name}
+		if err := checkYAMLSize(object.Spec); err != nil {
+			problems = append(problems, notChecked(d.source, err))
+			continue
+		}
 		if err == nil && len(object.Spec) > 0 {
-			err = strictcase.UnmarshalCaseSensitivePreserveInts(object.Spec, &d.spec)
+			err = json.Unmarshal(object.Spec, &d.spec)
 		}
 		if err != nil {
 			fatal = append(fatal, d.problem(Skipped, "", "%s; Virtlet decodes all mappings as one list, so it skips every one", explainJSON(err)))
@@ -78,6 +85,9 @@ func (s *Set) AddDirectory(dir string) error {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
+	}
+	if len(entries) > documentsLimit {
+		return fmt.Errorf("%s is %w of %d files", dir, host.ErrTooLarge, documentsLimit)
 	}
 	total := 0
 	for _, entry := range entries {
@@ -117,8 +127,19 @@ func (s *Set) addFile(path string, data []byte) {
 }
 
 func (s *Set) add(d *document) {
-	d.compile()
-	s.documents = append(s.documents, d)
+	s.inspected = nil
+	err := errTooManyRules
+	if s.rules+len(d.Rules) <= rulesLimit {
+		err = d.index()
+	}
+	if err == nil && s.size+d.size > totalSizeLimit {
+		err = fmt.Errorf("the regexps have more than %d elements once their repeats are written out", totalSizeLimit)
+	}
+	if err != nil {
+		s.problems = append(s.problems, notChecked(d.source, err))
+		return
+	}
+	s.documents, s.rules, s.size = append(s.documents, d), s.rules+len(d.Rules), s.size+d.size
 }
 
 // Size counts the documents that Virtlet would use, and their rules.
@@ -129,15 +150,28 @@ func (s *Set) Size() (documents, rules int) {
 	return len(s.documents), rules
 }
 
-// Problems returns all mistakes, the gravest first.
+// Problems returns all mistakes, the most severe first. A second call looks
+// again only at the transports, whose certificates can expire.
 func (s *Set) Problems(ctx context.Context) ([]Problem, error) {
-	problems := slices.Clone(s.problems)
+	inRules, err := s.ruleProblems(ctx)
+	problems := slices.Concat(s.problems, inRules)
 	for _, d := range s.documents {
-		problems = append(problems, s.inspectRules(d)...)
 		problems = append(problems, d.inspectTransports()...)
 	}
-	ambiguities, err := s.ambiguities(ctx)
-	problems = append(problems, ambiguities...)
 	slices.SortStableFunc(problems, func(a, b Problem) int { return int(a.Kind - b.Kind) })
+	return problems, err
+}
+
+func (s *Set) ruleProblems(ctx context.Context) ([]Problem, error) {
+	if last := s.inspected; last != nil && last.regexps == s.Regexps && last.protocol == s.Protocol {
+		return last.problems, nil
+	}
+	problems, err := s.ambiguities(ctx)
+	for _, d := range s.documents {
+		problems = append(problems, s.inspectRules(d)...)
+	}
+	if err == nil {
+		s.inspected = &inspection{s.Regexps, s.Protocol, problems}
+	}
 	return problems, err
 }

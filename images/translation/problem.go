@@ -3,6 +3,8 @@ package translation
 import (
 	"fmt"
 	"strings"
+
+	"virtlet-agent/internal/check"
 )
 
 // A Kind is a class of mistakes with one remedy.
@@ -15,6 +17,7 @@ const (
 	BadRule                  // a rule never applies, or gives no usable URL
 	BadTransport             // a transport is missing, or does not work as written
 	Ignored                  // Virtlet passes over a part of a document
+	NotChecked               // the input is past one of the agent's limits
 )
 
 // A Problem is one mistake. Its text names the document and the place in it.
@@ -35,9 +38,9 @@ func (d *document) problem(kind Kind, place, format string, args ...any) Problem
 func (d *document) ruleLabel(i int) string {
 	switch r := d.Rules[i]; {
 	case r.Name != "":
-		return fmt.Sprintf("rule %d (name %s)", i+1, mask(r.Name))
+		return fmt.Sprintf("rule %d (name %s)", i+1, check.Shorten(mask(r.Name), nameLimit))
 	case r.Regexp != "":
-		return fmt.Sprintf("rule %d (regexp %s)", i+1, maskPattern(r.Regexp))
+		return fmt.Sprintf("rule %d (regexp %s)", i+1, check.Shorten(maskPattern(r.Regexp), nameLimit))
 	}
 	return fmt.Sprintf("rule %d", i+1)
 }

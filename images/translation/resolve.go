@@ -1,15 +1,11 @@
 package translation
 
 import (
-	"context"
-	"fmt"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
-
-// runtimePrefix routes an image to Virtlet. The CRI proxy removes it.
-const runtimePrefix = "virtlet.cloud/"
 
 // A Resolution says what Virtlet would fetch for an image. Its JSON form is a public interface.
 type Resolution struct {
@@ -50,18 +46,6 @@ type match struct {
 	rule     int
 	byRegexp bool
 	url      string
-}
-
-// bareName removes what Virtlet does not match against.
-func bareName(image string) string {
-	if image = strings.TrimPrefix(image, runtimePrefix); strings.Contains(image, "://") {
-		return image // no image reference, so Virtlet leaves it as it is
-	}
-	last := strings.LastIndexByte(image, '/') + 1
-	if at := strings.IndexAny(image[last:], ":@"); at > 0 && !strings.ContainsAny(image, "?#") {
-		return image[:last+at]
-	}
-	return image
 }
 
 // Resolve translates an image's name, as a pod's spec would give it.
@@ -105,12 +89,23 @@ func (s *Set) matchIn(d *document, name string) (match, bool) {
 	}
 	if s.Regexps {
 		for _, p := range d.patterns {
-			if groups := p.FindStringSubmatchIndex(name); groups != nil {
-				return match{d, p.rule, true, string(p.ExpandString(nil, d.Rules[p.rule].URL, name, groups))}, true
+			if !p.mayMatch(name) {
+				continue
+			}
+			if m, ok := d.matchRegexp(p, p.compile(), name); ok {
+				return m, true
 			}
 		}
 	}
 	return match{}, false
+}
+
+func (d *document) matchRegexp(p pattern, compiled *regexp.Regexp, name string) (match, bool) {
+	groups := compiled.FindStringSubmatchIndex(name)
+	if groups == nil {
+		return match{}, false
+	}
+	return match{d, p.rule, true, string(compiled.ExpandString(nil, d.Rules[p.rule].URL, name, groups))}, true
 }
 
 func (d *document) namePrefix() string {
@@ -152,44 +147,4 @@ func disagree(matches []match) bool {
 		this, _ := m.transport()
 		return m.url != matches[0].url || !reflect.DeepEqual(this, first)
 	})
-}
-
-// ambiguities tries each name that a rule spells out, and an example for each
-// regexp, against all documents.
-func (s *Set) ambiguities(ctx context.Context) (problems []Problem, err error) {
-	if len(s.documents) < 2 {
-		return nil, nil
-	}
-	var names []string
-	for _, d := range s.documents {
-		for _, r := range d.Rules {
-			if r.Name != "" {
-				names = append(names, d.namePrefix()+r.Name)
-			}
-		}
-	}
-	for _, d := range s.documents {
-		for _, p := range d.patterns {
-			names = append(names, d.namePrefix()+example(p.String()))
-		}
-	}
-	reported := map[string]bool{}
-	for _, name := range names {
-		if ctx.Err() != nil {
-			return problems, fmt.Errorf("compare the documents: %w", ctx.Err())
-		}
-		matches := s.matches(name)
-		if name == "" || !disagree(matches) {
-			continue
-		}
-		claims := make([]string, len(matches))
-		for i, m := range matches {
-			claims[i] = m.String()
-		}
-		if by := strings.Join(claims, " and by "); !reported[by] {
-			reported[by] = true
-			problems = append(problems, Problem{Ambiguous, mask(name) + " is claimed by " + by})
-		}
-	}
-	return problems, nil
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 )
 
@@ -16,13 +17,16 @@ func (s *Set) inspectRules(d *document) (problems []Problem) {
 	if strings.HasSuffix(d.Prefix, "/") {
 		problems = append(problems, d.problem(BadRule, "", "the prefix ends in a slash, to which Virtlet adds another, so no rule ever applies"))
 	}
-	compiled := make(map[int]*regexp.Regexp, len(d.patterns))
+	valid := make(map[int]*pattern, len(d.patterns))
 	firstWith := map[string]int{}
-	for _, p := range slices.Backward(d.patterns) {
-		compiled[p.rule], firstWith[p.String()] = p.Regexp, p.rule
+	for i, p := range slices.Backward(d.patterns) {
+		valid[p.rule], firstWith[p.text] = &d.patterns[i], p.rule
 	}
 	for i, r := range d.Rules {
-		faults := []string{d.nameFault(i), s.regexpFault(r, compiled[i]), urlFault(r, compiled[i])}
+		if len(problems) >= problemsLimit {
+			break
+		}
+		faults := []string{d.nameFault(i), s.regexpFault(r, valid[i]), urlFault(r, valid[i])}
 		if first, ok := firstWith[r.Regexp]; ok && first < i {
 			faults = append(faults, fmt.Sprintf("it never applies, as rule %d has the same regexp", first+1))
 		}
@@ -54,12 +58,12 @@ func (d *document) nameFault(i int) string {
 	return ""
 }
 
-func (s *Set) regexpFault(r rule, re *regexp.Regexp) string {
+func (s *Set) regexpFault(r rule, re *pattern) string {
 	switch {
 	case r.Regexp == "":
 		return ""
 	case re == nil:
-		_, err := regexp.Compile(r.Regexp)
+		_, err := syntax.Parse(r.Regexp, syntax.Perl)
 		if bad, ok := errors.AsType[*syntax.Error](err); ok {
 			return "the regexp does not compile: " + bad.Code.String()
 		}
@@ -70,7 +74,9 @@ func (s *Set) regexpFault(r rule, re *regexp.Regexp) string {
 	return ""
 }
 
-func urlFault(r rule, re *regexp.Regexp) string {
+var templateReference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$(\$|\w+|\{\w+\})`) })
+
+func urlFault(r rule, re *pattern) string {
 	if r.URL == "" {
 		return "it has no url"
 	}
@@ -80,7 +86,7 @@ func urlFault(r rule, re *regexp.Regexp) string {
 			return fault
 		}
 		// Any group may stand for a host or a port, so try them all with a digit.
-		target = string(re.ExpandString(nil, r.URL, "1", slices.Repeat([]int{0, 1}, re.NumSubexp()+1)))
+		target = templateReference().ReplaceAllString(r.URL, "1")
 	} else if r.Regexp != "" {
 		return ""
 	}
@@ -107,7 +113,7 @@ func addressFault(what, address string, schemes ...string) string {
 }
 
 // referenceFault finds a $ in a template that Regexp.Expand would replace by nothing.
-func referenceFault(template string, re *regexp.Regexp) string {
+func referenceFault(template string, re *pattern) string {
 	isName := func(c rune) bool { return c == '_' || unicode.IsLetter(c) || unicode.IsDigit(c) }
 	shown := mask(template)
 	for rest := template; ; {
@@ -140,9 +146,9 @@ func referenceFault(template string, re *regexp.Regexp) string {
 	}
 }
 
-func hasGroup(re *regexp.Regexp, name string) bool {
+func hasGroup(re *pattern, name string) bool {
 	if n, err := strconv.Atoi(name); err == nil && strconv.Itoa(n) == name {
-		return n <= re.NumSubexp()
+		return n < len(re.groups)
 	}
-	return re.SubexpIndex(name) >= 0
+	return name != "" && slices.Contains(re.groups, name)
 }

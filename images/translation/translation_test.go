@@ -94,9 +94,9 @@ func TestNamesResolveByVirtletsRules(t *testing.T) {
 - {name: 18.04, url: number.test}`, "{prefix: team, translations: [{name: os, url: team.test}]}")
 	wantSound(t, s)
 	for image, url := range map[string]string{
-		"deb9":                               "http://exact.test",   // names come before regexps
-		"my-deb10-x":                         "https://d.test/10_$", // which are not anchored
-		"virtlet.cloud/deb9:v1@sha256:abcd":  "http://exact.test",
+		"deb9":       "http://exact.test",   // names come before regexps
+		"my-deb10-x": "https://d.test/10_$", // which are not anchored
+		"virtlet.cloud/deb9:v1@sha256:" + strings.Repeat("a", 64): "http://exact.test",
 		"18.04":                              "https://number.test",
 		"team/os":                            "https://team.test",
 		"os":                                 "https://os",
@@ -205,11 +205,43 @@ func TestMappingsAreOneListThatFilesOverride(t *testing.T) {
 	wantURL(t, s, "x", "https://x")
 }
 
-func TestAMappingsKeysAreCaseSensitive(t *testing.T) {
+func TestAMappingsKeysCountInAnyCase(t *testing.T) {
 	s := load()
-	s.AddMappings([]json.RawMessage{[]byte(`{"metadata": {"name": "a"}, "spec": {"Translations": [{"name": "x", "url": "mapped.test"}]}}`)})
-	wantProblem(t, s, Ignored, `key "Translations" is unknown, and is ignored (write translations)`)
-	wantURL(t, s, "x", "https://x")
+	s.AddMappings([]json.RawMessage{[]byte(`{"metadata": {"name": "a"},
+		"spec": {"Translations": [{"name": "x", "URL": "mapped.test"}, {"regExp": "y(.)", "url": "h.test/$1"}]}}`)})
+	wantSound(t, s)
+	wantURL(t, s, "x", "https://mapped.test")
+	wantURL(t, s, "y7", "https://h.test/7")
+}
+
+func TestOnlyAValidReferenceLosesItsTagAndDigest(t *testing.T) {
+	hex := strings.Repeat("0f", 32)
+	for image, name := range map[string]string{
+		"os:7": "os", "Mirror.test:81/a__b/c--d.e:V_1": "Mirror.test:81/a__b/c--d.e",
+		"os@sha256:" + hex: "os", "os:7@sha512:" + hex + hex: "os",
+	} {
+		if got := bareName(image); got != name {
+			t.Errorf("%s is matched as %s", image, got)
+		}
+	}
+	for _, image := range []string{
+		"os:", "os:.7", "os:" + strings.Repeat("7", 129), "OS:7", "m/OS:7", "m/o___s:7", "m/o..s:7", "m/o+s:7", "m/os?v:7",
+		"[::1]:81/os:7", "m_1:81/os:7", "ös:7", strings.Repeat("o", 256) + ":7",
+		"os@sha256:0f", "os@md5:" + hex[:32], "os@sha256:" + strings.ToUpper(hex),
+	} {
+		if got := bareName(image); got != image {
+			t.Errorf("%s is matched as %s", image, got)
+		}
+	}
+}
+
+func TestWhatOnlyANewYAMLLibraryTakesForANumberStaysText(t *testing.T) {
+	for _, name := range []string{"2e5", "7.", "1.5e2"} {
+		s := load("translations: [{name: " + name + ", url: text.test}]")
+		wantSound(t, s)
+		wantURL(t, s, name, "https://text.test")
+	}
+	wantProblem(t, load("translations: [{name: 2e+5, url: h}]"), BadRule, "put the name in quotes")
 }
 
 func TestEveryFileOfTheDirectoryCountsUpToTheLimits(t *testing.T) {
