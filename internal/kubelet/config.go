@@ -1,16 +1,11 @@
 package kubelet
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"strings"
 
 	"sigs.k8s.io/yaml"
-
-	"virtlet-agent/internal/host"
 )
 
 // Config is the part of kubelet's configuration files that the agent needs.
@@ -79,26 +74,4 @@ func (k *Kubelet) dropIns(dir string) ([]string, error) {
 		}
 	}
 	return files, nil
-}
-
-func (k *Kubelet) readFile(path string) ([]byte, error) {
-	return k.view().ReadFile(k.absolute(path), fileLimit)
-}
-
-// view is the files as kubelet sees them, which differs if it runs in a
-// container. An ordinary user can only assume that it sees the host's.
-func (k *Kubelet) view() *host.Host {
-	root := k.Process.Root()
-	if _, err := root.Stat("/"); errors.Is(err, fs.ErrPermission) {
-		return k.host
-	}
-	return root
-}
-
-func (k *Kubelet) absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	cwd, _ := os.Readlink(k.Process.Path("cwd")) // else "/", where systemd starts it
-	return filepath.Join("/", cwd, path)
 }

@@ -6,11 +6,26 @@ import (
 	"virtlet-agent/internal/host"
 )
 
-// A Dir is one of kubelet's directories, and where that knowledge came from.
+// A Dir is one of kubelet's directories as the host names it, and where that knowledge came from.
 type Dir struct {
 	Path string
 	// Source completes "according to ...".
 	Source string
+	// Err says why the host has no name for the directory. Path is then kubelet's own name for it.
+	Err error
+}
+
+// dir translates a directory from kubelet's view to the host's.
+func (k *Kubelet) dir(path, source string) Dir {
+	path = k.absolute(path)
+	onHost, err := k.HostPath(path)
+	if err != nil {
+		return Dir{Path: path, Source: source, Err: err}
+	}
+	if onHost != path {
+		source += ", and its mounts, by which it is kubelet's " + path
+	}
+	return Dir{Path: onHost, Source: source}
 }
 
 // A layout is where a distribution puts kubelet's directories. It is known by a
@@ -47,29 +62,31 @@ func guess(h *host.Host) (l layout, source string) {
 func RootDir(h *host.Host, k *Kubelet) Dir {
 	if k == nil {
 		l, source := guess(h)
-		return Dir{l.root, source}
+		return Dir{Path: l.root, Source: source}
 	}
 	if dir := k.Flags.Get("root-dir"); dir != "" {
-		return Dir{k.absolute(dir), "the running kubelet's --root-dir"}
+		return k.dir(dir, "the running kubelet's --root-dir")
 	}
-	return Dir{defaults.root, "the running kubelet's default"}
+	return k.dir(defaults.root, "the running kubelet's default")
 }
 
 // PluginDir returns where kubelet looks for flexvolume drivers. k is nil if no kubelet runs.
 func PluginDir(h *host.Host, k *Kubelet) (Dir, error) {
 	if k == nil {
 		l, source := guess(h)
-		return Dir{l.plugins, source}, nil
+		return Dir{Path: l.plugins, Source: source}, nil
 	}
-	if dir := k.Flags.Get("volume-plugin-dir"); dir != "" {
-		return Dir{k.absolute(dir), "the running kubelet's --volume-plugin-dir"}, nil
+	path, source := k.Flags.Get("volume-plugin-dir"), "the running kubelet's --volume-plugin-dir"
+	if path == "" {
+		config, err := k.Config()
+		if err != nil {
+			return Dir{}, fmt.Errorf("%w (--plugin-dir can name the directory instead)", err)
+		}
+		path, source = config.VolumePluginDir, "volumePluginDir in the running kubelet's "+config.pluginDirFile
 	}
-	config, err := k.Config()
-	if err != nil {
-		return Dir{}, fmt.Errorf("%w (--plugin-dir can name the directory instead)", err)
+	if path == "" {
+		path, source = defaults.plugins, "the running kubelet's default"
 	}
-	if config.VolumePluginDir != "" {
-		return Dir{k.absolute(config.VolumePluginDir), "volumePluginDir in the running kubelet's " + config.pluginDirFile}, nil
-	}
-	return Dir{defaults.plugins, "the running kubelet's default"}, nil
+	dir := k.dir(path, source)
+	return dir, dir.Err
 }

@@ -59,7 +59,11 @@ func TestDirectoriesComeFromTheKubeletThenTheLayoutThenTheDefault(t *testing.T) 
 		{"dockershim", "kubelet", "kubelet --experimental-dockershim --root-dir=/h", nil, root, plugins, "no kubelet runs"},
 		{"a nested cluster", "kubelet", "kubelet --root-dir=/h", files{"proc/7/status": "Uid:\t0\nNSpid:\t7\t1\n"}, root, plugins, "no kubelet runs"},
 		{"k3s", "k3s-agent", "k3s agent --kubelet-arg=root-dir=/r", files{"etc/rancher/k3s/config.yaml": "kubelet-arg: volume-plugin-dir=/p"}, "/r", "/p", "--volume-plugin-dir"},
-		{"MicroK8s", "kubelite", "kubelite --kubelet-args-file=/args", files{"args": "# --root-dir=/no\n--root-dir=\"/snap/k\"\n"}, "/snap/k", plugins, "default"},
+		{"MicroK8s", "kubelite", "kubelite --kubelet-args-file=/args", files{
+			"args":           "# --root-dir=/no\n--root-dir=\"${SNAP_COMMON}/k\"\n--volume-plugin-dir $SNAP_DATA/p\n",
+			"proc/7/environ": "SNAP_COMMON=/snap/common\x00SNAP_DATA=/snap/7\x00",
+		}, "/snap/common/k", "/snap/7/p", "--volume-plugin-dir"},
+		{"a k3s server without an agent", "k3s-server", "k3s server --disable-agent", nil, root, plugins, "no kubelet runs"},
 	} {
 		t.Run(c.what, func(t *testing.T) {
 			h := node(t, c.name, c.command, c.files)
@@ -72,6 +76,84 @@ func TestDirectoriesComeFromTheKubeletThenTheLayoutThenTheDefault(t *testing.T) 
 				t.Errorf("%+v, %+v, %v", RootDir(h, k), got, err)
 			}
 		})
+	}
+}
+
+func TestK3sHandsItsRuntimeToKubelet(t *testing.T) {
+	const (
+		unit  = "etc/systemd/system/k3s-agent.service"
+		conf  = "etc/rancher/k3s/config.yaml"
+		plain = "[Service]\nExecStart=/bin/k3s agent\n"
+	)
+	for what, c := range map[string]struct {
+		files    files
+		endpoint string
+		hidden   bool
+	}{
+		"its own containerd": {files{unit: plain}, k3sContainerd, false},
+		"Docker":             {files{unit: plain, conf: "docker: true"}, "", false},
+		"no unit":            {files{}, k3sContainerd, true},
+		"a unit's variable":  {files{unit: "ExecStart=/bin/k3s agent $ARGS"}, k3sContainerd, true},
+		"the file":           {files{unit: plain, conf: "\ufeffcontainer-runtime-endpoint: /a\r\nother: {a: 1}\r\n"}, "/a", false},
+		"its drop-ins": {files{
+			unit: plain, conf: "kubelet-arg: [container-runtime-endpoint=/b]",
+			conf + ".d/1.yml": "kubelet-arg+: v=2", conf + ".d/2.bak": "kubelet-arg: v=2",
+		}, "/b", false},
+		"the installer's unit, over the file": {files{
+			unit: "ExecStart=/bin/k3s \\\n  agent \\\n\t'--container-runtime-endpoint' \\\n# a note\n\t'/c d' \\\n\n",
+			conf: "container-runtime-endpoint: /a",
+		}, "/c d", false},
+		"a drop-in of the unit that names another file": {files{
+			unit: plain, unit + ".d/x.conf": "ExecStart=\nExecStart=/bin/k3s agent -c /k", "k": "container-runtime-endpoint: /e",
+		}, "/e", false},
+	} {
+		t.Run(what, func(t *testing.T) {
+			c.files["proc/7/cmdline"] = "/bin/k3s agent\x00\x00\x00"
+			c.files["proc/7/cgroup"] = "0::/system.slice/k3s-agent.service\n"
+			k, err := Find(t.Context(), node(t, "k3s-agent", "k3s", c.files))
+			if err != nil {
+				t.Fatal(err)
+			}
+			isRemote := k.Flags.Get("container-runtime") == "remote"
+			if k.Flags.Get("container-runtime-endpoint") != c.endpoint || isRemote != (c.endpoint != "") || k.FlagsHidden != c.hidden {
+				t.Errorf("%+v", k)
+			}
+		})
+	}
+}
+
+func TestAContainersPathsAreGivenAsTheHostNamesThem(t *testing.T) {
+	h := node(t, "kubelet", "kubelet", files{
+		"proc/1/mountinfo": `1 0 8:1 / / rw - ext4 /dev/sda1 rw
+2 1 8:2 / /data rw - ext4 /dev/sda2 rw
+3 1 0:50 / /var/lib/docker/merged rw - overlay overlay rw
+4 1 0:51 / /covered rw - tmpfs tmpfs rw
+`,
+		"proc/7/mountinfo": `10 9 0:50 / / rw - overlay overlay rw
+11 10 8:1 /var/lib/kubelet /var/lib/kubelet rw - ext4 /dev/sda1 rw
+12 10 8:2 /k8s/plugins /plugins rw - ext4 /dev/sda2 rw
+13 10 0:52 / /private rw - tmpfs tmpfs rw
+14 10 8:1 /covered /old rw - ext4 /dev/sda1 rw
+15 10 8:1 /gone//deleted /gone rw - ext4 /dev/sda1 rw
+`,
+	})
+	if err := os.Symlink("/container", h.Proc("7", "root")); err != nil {
+		t.Fatal(err)
+	}
+	k, err := Find(t.Context(), h)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for path, want := range map[string]string{
+		"/var/lib/kubelet/pods": "/var/lib/kubelet/pods", "/plugins": "/data/k8s/plugins", "/plugins/a": "/data/k8s/plugins/a",
+		"/plugins2": "", "/private/a": "", "/old": "", "/gone": "",
+	} {
+		if got, err := k.HostPath(path); got != want || errors.Is(err, ErrUnreachable) != (want == "") {
+			t.Errorf("%s is %q (%v), not %q", path, got, err, want)
+		}
+	}
+	if dir, err := PluginDir(h, k); !errors.Is(err, ErrUnreachable) {
+		t.Errorf("the image's own plugin directory gives %+v, %v", dir, err)
 	}
 }
 

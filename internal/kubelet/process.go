@@ -4,11 +4,9 @@ package kubelet
 
 import (
 	"context"
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"virtlet-agent/internal/host"
 )
@@ -19,8 +17,12 @@ const fileLimit = 1 << 20
 type Kubelet struct {
 	Process host.Process
 	Flags   Flags
+	// FlagsHidden says that kubelet may have more flags than these. k3s hides its command line.
+	FlagsHidden bool
 
 	host *host.Host
+	// The mount tables are nil if kubelet sees the host's files.
+	mounts, hostMounts *host.MountTable
 }
 
 // Find returns the node's kubelet, or nil if none runs.
@@ -34,8 +36,15 @@ func Find(ctx context.Context, h *host.Host) (*Kubelet, error) {
 			continue
 		}
 		k, err := identify(h, p)
-		if k != nil || err != nil {
-			return k, err
+		if k != nil && err == nil {
+			err = k.readMounts(ctx)
+		}
+		switch {
+		case err != nil && hasExited(p):
+		case err != nil:
+			return nil, err
+		case k != nil:
+			return k, nil
 		}
 	}
 	return nil, nil
@@ -60,14 +69,14 @@ func identify(h *host.Host, p host.Process) (*Kubelet, error) {
 	switch {
 	case p.Name == "hyperkube" && filepath.Base(args[0]) != "kubelet" && !slices.Contains(args[1:], "kubelet"):
 		return nil, nil
-	case p.Name == "kubelite": // MicroK8s keeps each embedded component's flags in a file
-		data, err := k.readFile(k.Flags.Get("kubelet-args-file"))
-		if err != nil {
-			return nil, fmt.Errorf("read kubelet's arguments: %w", err)
+	case p.Name == "kubelite":
+		if err := k.readKubeliteFlags(); err != nil {
+			return nil, err
 		}
-		k.Flags = ParseFlags(argumentFile(string(data)))
-	case strings.HasPrefix(p.Name, "k3s"):
-		return k.embeddedInK3s(args)
+	case k.IsK3s():
+		if hasKubelet, err := k.readK3sFlags(args); !hasKubelet || err != nil {
+			return nil, err
+		}
 	}
 	dockershim, _ := strconv.ParseBool(k.Flags.Get("experimental-dockershim"))
 	if dockershim || k.Flags.Get("version") != "" {
@@ -76,12 +85,7 @@ func identify(h *host.Host, p host.Process) (*Kubelet, error) {
 	return k, nil
 }
 
-func argumentFile(text string) []string {
-	var args []string
-	for line := range strings.Lines(text) {
-		if line = strings.TrimSpace(line); !strings.HasPrefix(line, "#") {
-			args = append(args, strings.Fields(strings.NewReplacer(`"`, "", "'", "").Replace(line))...)
-		}
-	}
-	return args
+func hasExited(p host.Process) bool {
+	args, err := p.Args()
+	return host.Gone(err) || err == nil && len(args) == 0
 }
