@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"syscall"
+	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -32,6 +33,7 @@ var (
 		Name: "ConfigBroken", Status: check.StatusFail,
 		Means:  "bash would fail on config.sh or misread it, or it is no regular file of at most 64 KiB",
 		Remedy: "correct the file, or " + rewriteConfig,
+		Settle: 500 * time.Millisecond, // Virtlet's own init container writes the file in place
 	}
 	configOpaque = check.Reason{
 		Name: "ConfigNotPlain", Status: check.StatusWarn,
@@ -45,7 +47,7 @@ var (
 	}
 	settingIgnored = check.Reason{
 		Name: "SettingIgnored", Status: check.StatusWarn,
-		Means:  "a value has the wrong type, or a VirtletConfigMapping has an unknown field",
+		Means:  "a value or a VirtletConfigMapping cannot be used, or Virtlet's own init container would read it differently",
 		Remedy: "correct the value that the message names",
 	}
 	settingUnusable = check.Reason{
@@ -83,7 +85,7 @@ func inspectConfig(ctx context.Context, e *env.Env) check.Result {
 		findings = append(findings, falseIsTrue.Found("%s turns the setting on, as Virtlet takes any non-empty value for true", check.List(wanted.FalseLooking)))
 	}
 	for _, why := range wanted.Ignored {
-		findings = append(findings, settingIgnored.Found("%s, and is ignored", why))
+		findings = append(findings, settingIgnored.Found("%s", why))
 	}
 	if err := e.MappingsError(); err != nil && !errors.Is(err, kube.ErrNoCluster) {
 		findings = append(findings, mappingsUnread.Found("the VirtletConfigMappings could not be read, so the node keeps its earlier settings: %v", err))

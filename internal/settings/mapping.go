@@ -12,8 +12,13 @@ import (
 	"strings"
 	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"virtlet-agent/internal/kube"
 )
+
+// dropsAll tells where the agent, which uses the other mappings, differs from Virtlet.
+const dropsAll = "; Virtlet's own init container would ignore every mapping"
 
 // A mapping is a VirtletConfigMapping.
 type mapping struct {
@@ -31,7 +36,7 @@ type mapping struct {
 // Mapped is what the cluster's VirtletConfigMappings say about one node.
 type Mapped struct {
 	Values Layer
-	// Ignored describes what in the mappings could not be used.
+	// Ignored has a sentence for each part of the mappings that the agent or Virtlet would not use.
 	Ignored []string
 }
 
@@ -59,7 +64,8 @@ func matchMappings(objects []json.RawMessage, node string, fetchLabels func() (m
 	for _, object := range objects {
 		var m mapping
 		if err := json.Unmarshal(object, &m); err != nil {
-			mapped.Ignored = append(mapped.Ignored, fmt.Sprintf("VirtletConfigMapping %s is malformed: %v", m.Metadata.Name, err))
+			mapped.Ignored = append(mapped.Ignored, fmt.Sprintf("VirtletConfigMapping %s is malformed (%v), and is ignored%s",
+				m.Metadata.Name, err, dropsAll))
 			continue
 		}
 		matches := m.Spec.NodeName == "" || m.Spec.NodeName == node
@@ -82,23 +88,35 @@ func matchMappings(objects []json.RawMessage, node string, fetchLabels func() (m
 	slices.SortFunc(matching, func(a, b mapping) int {
 		return cmp.Or(cmp.Compare(a.Spec.Priority, b.Spec.Priority), cmp.Compare(a.Metadata.Name, b.Metadata.Name))
 	})
+	if len(matching) > 0 {
+		if _, err := nodeLabels(); apierrors.IsNotFound(err) {
+			mapped.Ignored = append(mapped.Ignored, "the cluster has no Node named "+node+dropsAll)
+		}
+	}
 	for _, m := range matching {
 		for _, key := range slices.Sorted(maps.Keys(m.Spec.Config)) {
 			if err := mapped.Values.setMapped(key, m.Spec.Config[key]); err != nil {
-				mapped.Ignored = append(mapped.Ignored, fmt.Sprintf("config.%s of VirtletConfigMapping %s %v", key, m.Metadata.Name, err))
+				note := fmt.Sprintf("config.%s of VirtletConfigMapping %s %v, and is ignored", key, m.Metadata.Name, err)
+				if !errors.Is(err, errUnknownField) {
+					note += dropsAll
+				}
+				mapped.Ignored = append(mapped.Ignored, note)
 			}
 		}
 	}
 	return mapped, nil
 }
 
+var errUnknownField = errors.New("is not a field that Virtlet knows")
+
+// setMapped takes a key in any case, as Virtlet's JSON decoder does.
 func (l Layer) setMapped(key string, raw json.RawMessage) error {
-	if key == "skipImageTranslation" || string(raw) == "null" {
+	if strings.EqualFold(key, "skipImageTranslation") || string(raw) == "null" {
 		return nil // the one field that has no variable
 	}
-	i := slices.IndexFunc(Fields, func(f Field) bool { return f.mappingKey == key })
+	i := slices.IndexFunc(Fields, func(f Field) bool { return strings.EqualFold(f.mappingKey, key) })
 	if i < 0 {
-		return errors.New("is not a field that Virtlet knows")
+		return errUnknownField
 	}
 	var value string
 	switch Fields[i].kind {

@@ -15,6 +15,7 @@ type Variable string
 
 // The variables that the agent itself acts on.
 const (
+	FDServerSocket    Variable = "VIRTLET_FD_SERVER_SOCKET_PATH"
 	ImageDir          Variable = "VIRTLET_IMAGE_DIR"
 	DownloadProtocol  Variable = "VIRTLET_DOWNLOAD_PROTOCOL"
 	TranslationsDir   Variable = "VIRTLET_IMAGE_TRANSLATIONS_DIR"
@@ -49,7 +50,7 @@ type Field struct {
 
 // Fields lists the variables in the order of config.sh.
 var Fields = []Field{
-	{"VIRTLET_FD_SERVER_SOCKET_PATH", "", "fdServerSocketPath", text, "/var/lib/virtlet/tapfdserver.sock"},
+	{FDServerSocket, "", "fdServerSocketPath", text, "/var/lib/virtlet/tapfdserver.sock"},
 	{"VIRTLET_DATABASE_PATH", "", "databasePath", text, "/var/lib/virtlet/virtlet.db"},
 	{DownloadProtocol, "download_protocol", "downloadProtocol", text, "https"},
 	{ImageDir, "", "imageDir", text, "/var/lib/virtlet/images"},
@@ -89,7 +90,7 @@ type Settings struct {
 	values Layer
 	// FalseLooking describes each boolean that reads as false, but is true to Virtlet.
 	FalseLooking []string
-	// Ignored describes each value that Virtlet would pass over.
+	// Ignored has a sentence for each value that Virtlet would skip, or read differently from the agent.
 	Ignored []string
 }
 
@@ -108,7 +109,7 @@ func Resolve(layers ...Layer) Settings {
 			} else if n, err := strconv.Atoi(given); err == nil {
 				value = strconv.Itoa(n)
 			} else {
-				s.Ignored = append(s.Ignored, fmt.Sprintf("%s=%q is not a whole number", f.Variable, given))
+				s.Ignored = append(s.Ignored, fmt.Sprintf("%s=%q is not a whole number, and is ignored", f.Variable, given))
 			}
 		}
 		if f.kind == boolean && value != "" {
@@ -116,6 +117,11 @@ func Resolve(layers ...Layer) Settings {
 				s.FalseLooking = append(s.FalseLooking, fmt.Sprintf("%s=%q", f.Variable, value))
 			}
 			value = "1"
+		}
+		// Virtlet quotes a value only if it has white space, and bash expands a tilde after a colon.
+		if strings.Contains(value, ":~") && !strings.ContainsAny(value, " \t\n") {
+			s.Ignored = append(s.Ignored, fmt.Sprintf(
+				"the ~ in %s stays as it is; with Virtlet's own init container it would become a home directory", f.Variable))
 		}
 		s.values[f.Variable] = value
 	}

@@ -96,8 +96,8 @@ func TestConfigFollowsMappingsAndOutlivesTheAPI(t *testing.T) {
 	}
 	wantConfig(t, n.Shell, mapped)
 
-	api.Apply(configMapping("kube-system", "typo", `{config: {disableKvm: true, logLevel: high}}`))
-	prepare(lab.AdminKubeconfig, "VIRTLET_STREAM_PORT=7").Want(t, "config.file", lab.Warn, "SettingIgnored", "config.disableKvm of VirtletConfigMapping typo", "config.logLevel")
+	api.Apply(configMapping("kube-system", "typo", `{config: {disabledKVM: true, logLevel: high}}`))
+	prepare(lab.AdminKubeconfig, "VIRTLET_STREAM_PORT=7").Want(t, "config.file", lab.Warn, "SettingIgnored", "config.disabledKVM of VirtletConfigMapping typo", "config.logLevel")
 	wantConfig(t, n.Shell, mapped)
 
 	prepare(api.UserKubeconfig("nobody")).Want(t, "config.file", lab.Warn, "MappingsUnread", "cannot list", "virtletconfigmappings")
