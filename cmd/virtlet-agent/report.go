@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -40,13 +39,6 @@ func (r report) write(w io.Writer, f config.Format) error {
 		_, err = io.WriteString(w, r.table(styleOf(w)))
 	}
 	return err
-}
-
-func writeJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
 }
 
 // npdLimit is node-problem-detector's default max_output_length, less the newline.
