@@ -20,6 +20,7 @@ import (
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/settings"
+	"virtlet-agent/internal/stall"
 )
 
 const (
@@ -218,7 +219,7 @@ func (m *mappings) refresh(ctx context.Context, e *env.Env) {
 	var objects []json.RawMessage
 	if err == nil {
 		// The rest of the deadline is for the files.
-		ctx, cancel := context.WithTimeout(ctx, e.Timeout*2/3)
+		ctx, cancel := stall.WithTimeout(ctx, e.Timeout*2/3)
 		defer cancel()
 		objects, err = api.VirtletObjects(ctx, mappingsResource)
 	}

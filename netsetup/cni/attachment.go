@@ -18,6 +18,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types/create"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
 )
 
 const (
@@ -113,7 +114,7 @@ func (a *attachment) release(ctx context.Context) error {
 
 // detach undoes all of attach, even once ctx has ended.
 func (a *attachment) detach(ctx context.Context, then onFailure) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), detachLimit(a.patience))
+	ctx, cancel := stall.WithTimeout(context.WithoutCancel(ctx), detachLimit(a.patience))
 	defer cancel()
 	refusal := a.release(ctx)
 	if refusal != nil && len(a.Addresses) > 0 {

@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -15,31 +16,44 @@ import (
 	"virtlet-agent/internal/settings"
 )
 
+const setVersion = "set cniVersion to 0.3.1, remove any plugin of the list that refuses that version (firewall does), " +
+	"and confirm with `virtlet-agent check --deep`"
+
 var (
 	noConfig = check.Reason{
-		Name: "NoCNIConfig", Status: check.StatusFail,
+		Name: "NoCNIConfig", Status: check.StatusFail, Settle: replaceTime,
 		Means:  "Virtlet's CNI directory holds no .conf, .conflist or .json file",
 		Remedy: "install the cluster's network add-on, or set cniConfigDir in a VirtletConfigMapping to where it keeps its configuration",
 	}
 	configInvalid = check.Reason{
-		Name: "CNIConfigInvalid", Status: check.StatusFail,
+		Name: "CNIConfigInvalid", Status: check.StatusFail, Settle: replaceTime,
 		Means:  "Virtlet can read none of the CNI configurations, or cannot use the one that it picks",
 		Remedy: "correct the file, or restart the network add-on's pod, which writes it anew",
 	}
 	configPassedOver = check.Reason{
-		Name: "CNIConfigPassedOver", Status: check.StatusWarn,
+		Name: "CNIConfigPassedOver", Status: check.StatusWarn, Settle: replaceTime,
 		Means:  "Virtlet passes over a file that it cannot read, so VMs may be on another network than was meant",
 		Remedy: "correct the file that is passed over, or remove it",
 	}
 	pluginMissing = check.Reason{
-		Name: "CNIPluginMissing", Status: check.StatusFail,
+		Name: "CNIPluginMissing", Status: check.StatusFail, Settle: replaceTime,
 		Means:  "a plugin or IPAM binary that the network needs is missing, or cannot be run",
 		Remedy: "install the CNI plugins there, or set cniPluginDir in a VirtletConfigMapping; Virtlet looks in one directory only",
 	}
 	versionDoubtful = check.Reason{
 		Name: "CNIVersionDoubtful", Status: check.StatusWarn,
-		Means:  "cniVersion is missing, or is not one whose results Virtlet is known to read",
-		Remedy: "set cniVersion to 0.3.1 only if every plugin of the list supports that version (firewall does not), and confirm with `virtlet-agent check --deep`",
+		Means:  "cniVersion is 0.1.0, with which Virtlet has not been tried",
+		Remedy: setVersion,
+	}
+	versionUnsupported = check.Reason{
+		Name: "CNIVersionUnsupported", Status: check.StatusFail, Settle: replaceTime,
+		Means:  "Virtlet cannot read the results of this cniVersion, so no VM starts",
+		Remedy: setVersion,
+	}
+	fileMissing = check.Reason{
+		Name: "CNIFileMissing", Status: check.StatusFail, Settle: replaceTime,
+		Means:  "a file that a plugin reads for every pod is missing: a kubeconfig, a certificate, a delegate's configuration or flannel's subnet",
+		Remedy: "see that the network add-on's pod runs on this node, and restart it: it writes the file when it starts",
 	}
 	nameInvalid = check.Reason{
 		Name: "CNINameInvalid", Status: check.StatusWarn,
@@ -60,13 +74,13 @@ var (
 func configCheck(e *env.Env) *check.Check {
 	return &check.Check{
 		ID:          "cni.config",
-		Holds:       "the CNI configuration that Virtlet would pick is valid, and its binaries exist",
+		Holds:       "the CNI configuration that Virtlet would pick is valid, and its binaries and files exist",
 		Why:         "Virtlet reads it for every VM pod. It takes the first file, by name, that parses, and says of the others only a line in its own log.",
-		Reasons:     []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, versionDoubtful, nameInvalid},
+		Reasons:     []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, fileMissing, versionUnsupported, versionDoubtful, nameInvalid},
 		VirtletOnly: true,
 		After:       []string{"config.file"},
 		Wake:        check.Wake{Paths: func(ctx context.Context) []string { return watched(ctx, e) }},
-		Inspect:     func(ctx context.Context) check.Result { return inspectConfig(ctx, e) },
+		Inspect:     (&configInspector{env: e}).inspect,
 	}
 }
 
@@ -80,8 +94,11 @@ func watched(ctx context.Context, e *env.Env) []string {
 	paths, _ := candidates(e.Host, configDir) // the inspection reports errors
 	paths = append(paths, configDir, settings.ScriptPath)
 	if n, _, _ := pickNetwork(e.Host, configDir); n != nil {
-		for _, name := range n.programs() {
-			paths = append(paths, filepath.Join(pluginDir, name))
+		for _, p := range n.programs() {
+			paths = append(paths, p.paths(pluginDir)...)
+		}
+		for _, f := range n.files() {
+			paths = append(paths, f.path)
 		}
 	}
 	return paths
@@ -105,27 +122,60 @@ func inspectConfig(ctx context.Context, e *env.Env) check.Result {
 			findings = append(findings, configInvalid.Found(`plugin %d of %s has no "type"`, i+1, n.file))
 		}
 	}
-	for _, name := range n.programs() {
-		findings = append(findings, inspectProgram(e.Host, n, pluginDir, name))
+	var names []string
+	for _, p := range n.programs() {
+		findings, names = append(findings, inspectProgram(e.Host, n, pluginDir, p)), append(names, p.name)
 	}
+	for _, f := range n.files() {
+		findings = append(findings, inspectFile(e.Host, n, f))
+	}
+	findings = append(findings, inspectVersion(n))
 	if len(passedOver) > 0 {
 		findings = append(findings, configPassedOver.Found("Virtlet uses %s, because %s", n.file, check.List(passedOver)))
-	}
-	switch n.version {
-	case "0.3.0", "0.3.1":
-	case "":
-		findings = append(findings, versionDoubtful.Found("%s has no cniVersion, so pods may start and then fail to be torn down", n.file))
-	default:
-		findings = append(findings, versionDoubtful.Found("%s has cniVersion %q, but Virtlet is built for 0.3.0 and 0.3.1", n.file, n.version))
 	}
 	if utils.ValidateNetworkName(n.name) != nil {
 		findings = append(findings, nameInvalid.Found("%s names its network %q", n.file, n.name))
 	}
-	return check.Merge(check.OK("%s: network %s, version %s, using %s from %s", n.file, n.name, n.version, check.List(n.programs()), pluginDir), findings...)
+	healthy := check.OK("%s: network %s, version %s, using %s from %s",
+		n.file, n.name, cmp.Or(n.version, "not given"), check.List(names), pluginDir)
+	return check.Merge(healthy, findings...)
+}
+
+func inspectVersion(n *network) check.Result {
+	switch n.version {
+	case "", "0.2.0", "0.3.0", "0.3.1":
+		return check.OK("Virtlet reads this cniVersion")
+	case "0.1.0":
+		return versionDoubtful.Found("%s has cniVersion %q, and Virtlet is known to work with 0.2.0 to 0.3.1", n.file, n.version)
+	}
+	return versionUnsupported.Found("%s has cniVersion %q, and Virtlet reads only up to 0.3.1", n.file, n.version)
+}
+
+func inspectFile(h *host.Host, n *network, f neededFile) check.Result {
+	_, err := h.Stat(f.path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fileMissing.Found("%s needs %s as %s, and it is missing", n.file, f.path, f.role)
+	case err != nil:
+		return check.CannotLook(err)
+	case !f.isNetwork:
+		return check.OK("%s exists", f.path)
+	}
+	_, fault, err := readNetwork(h, f.path)
+	if err != nil {
+		return check.CannotLook(err)
+	} else if fault != "" {
+		return configInvalid.Found("%s needs %s as %s, but it %s", n.file, f.path, f.role, fault)
+	}
+	return check.OK("%s is valid", f.path)
 }
 
 func missingConfig(h *host.Host, dir string) check.Result {
-	r := noConfig.Found("%s holds no CNI configuration", dir)
+	reason := noConfig
+	if _, err := h.Stat(dir); err != nil {
+		reason.Settle = 0 // an upgrade replaces the files, not their directory
+	}
+	r := reason.Found("%s holds no CNI configuration", dir)
 	for _, other := range otherConfigDirs {
 		if n, _, _ := pickNetwork(h, other); n != nil {
 			return r.WithRemedy("there is one in %[1]s: set cniConfigDir to %[1]s in a VirtletConfigMapping", other)
@@ -134,12 +184,19 @@ func missingConfig(h *host.Host, dir string) check.Result {
 	return r
 }
 
-func inspectProgram(h *host.Host, n *network, dir, name string) check.Result {
+func inspectProgram(h *host.Host, n *network, dir string, p program) check.Result {
+	name := p.name
 	if strings.Contains(name, "/") {
 		return configInvalid.Found("%s names the plugin %q, which is a path and not a name", n.file, name)
 	}
-	path := filepath.Join(dir, name)
-	info, err := h.Stat(path)
+	var path string
+	var info fs.FileInfo
+	var err error
+	for _, path = range p.paths(dir) {
+		if info, err = h.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		r := pluginMissing.Found("%s needs %s, which is missing", n.file, path)

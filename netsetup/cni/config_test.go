@@ -2,6 +2,7 @@ package cni
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,6 +21,15 @@ func TestConfigIsPickedAsVirtletPicksIt(t *testing.T) {
 	edited := func(old, replacement string) files {
 		return files{"a.conf": strings.Replace(single, old, replacement, 1)}
 	}
+	multus := func(keys string, more files) files {
+		all := files{"a.conf": `{"name": "m", "type": "multus", ` + keys + `}`}
+		maps.Copy(all, more)
+		return all
+	}
+	const (
+		calico = `{"name": "c", "type": "calico", "kubernetes": {"kubeconfig": "/etc/cni/net.d/kube"}}`
+		byFile = `"clusterNetwork": "/etc/cni/net.d/z.conf"`
+	)
 	for name, c := range map[string]struct {
 		files         files
 		verdict, text string
@@ -39,9 +49,29 @@ func TestConfigIsPickedAsVirtletPicksIt(t *testing.T) {
 		"a byte-order mark":                     {files{"a.conf": "\xef\xbb\xbf" + single}, "fail CNIConfigInvalid", "byte-order mark"},
 		"a file past the limit":                 {files{"a.conf": single + strings.Repeat(" ", configLimit)}, "unknown CannotInspect", "limit"},
 		"a number for a version":                {edited(`"0.3.1"`, "0.3"), "fail CNIConfigInvalid", "cniVersion"},
-		"no version":                            {edited(`"cniVersion": "0.3.1",`, ""), "warn CNIVersionDoubtful", "no cniVersion"},
-		"a new version":                         {edited("0.3.1", "1.0.0"), "warn CNIVersionDoubtful", "1.0.0"},
-		"a version that a plugin may need":      {edited("0.3.1", "0.4.0"), "warn CNIVersionDoubtful", "every plugin of the list supports"},
+		"no version":                            {edited(`"cniVersion": "0.3.1",`, ""), "ok", "version not given"},
+		"version 0.1.0":                         {edited("0.3.1", "0.1.0"), "warn CNIVersionDoubtful", "0.1.0"},
+		"version 0.2.0":                         {edited("0.3.1", "0.2.0"), "ok", ""},
+		"version 0.3.0":                         {edited("0.3.1", "0.3.0"), "ok", ""},
+		"version 0.4.0":                         {edited("0.3.1", "0.4.0"), "fail CNIVersionUnsupported", "firewall"},
+		"version 1.0.0":                         {edited("0.3.1", "1.0.0"), "fail CNIVersionUnsupported", "1.0.0"},
+		"flannel's subnet":                      {edited("bridge", "flannel"), "fail CNIFileMissing", "/run/flannel/subnet.env"},
+		"Calico's kubeconfig":                   {files{"a.conf": calico}, "fail CNIFileMissing", "/etc/cni/net.d/kube as the kubeconfig of calico"},
+		"Calico, complete":                      {files{"a.conf": calico, "kube": "x"}, "ok", ""},
+		"Calico's etcd key":                     {edited(`"bridge"`, `"calico", "etcd_key_file": "/key"`), "fail CNIFileMissing", "/key"},
+		"Multus's kubeconfig":                   {multus(`"kubeconfig": "/kube"`, nil), "fail CNIFileMissing", "/kube"},
+		"Multus's readiness file":               {multus(`"readinessindicatorfile": "/ready"`, nil), "fail CNIFileMissing", "/ready"},
+		"Multus's delegates":                    {multus(`"delegates": [`+list+`]`, nil), "ok", "multus, bridge, host-local"},
+		"a delegate's binary":                   {multus(`"delegates": [{"plugins": [{"type": "ptp"}]}]`, nil), "fail CNIPluginMissing", "/opt/cni/bin/ptp"},
+		"a delegate's kubeconfig":               {multus(`"delegates": [`+calico+`]`, nil), "fail CNIFileMissing", "of calico"},
+		"a delegate in Multus's binDir":         {multus(`"binDir": "/opt/multus", "delegates": [{"type": "extra"}]`, nil), "ok", "extra"},
+		"delegates that Multus ignores":         {multus(`"clusterNetwork": "in-the-api", "delegates": [{"type": "ptp"}]`, nil), "ok", ""},
+		"no clusterNetwork file":                {multus(byFile, nil), "fail CNIFileMissing", "z.conf"},
+		"a bad clusterNetwork file":             {multus(byFile, files{"z.conf": "{"}), "fail CNIConfigInvalid", "not valid JSON"},
+		"a clusterNetwork's binary":             {multus(byFile, files{"z.conf": `{"type": "ptp"}`}), "fail CNIPluginMissing", "ptp"},
+		"a clusterNetwork directory":            {multus(`"clusterNetwork": "/etc/cni/net.d/m"`, files{"m/a.conf": single}), "ok", "multus, bridge"},
+		"a clusterNetwork that is itself":       {multus(`"clusterNetwork": "/etc/cni/net.d/a.conf"`, nil), "ok", ""},
+		"too many plugins":                      {multus(`"delegates": [`+strings.Repeat(single+",", stepsLimit)+`{}]`, nil), "unknown CannotInspect", "limit"},
 		"a blank in the name":                   {edited("one", "my net"), "warn CNINameInvalid", "my net"},
 		"no IPAM binary":                        {edited("host-local", "dhcp"), "fail CNIPluginMissing", "/opt/cni/bin/dhcp"},
 		"an IPAM that is no binary":             {edited("host-local", "azure-cns"), "ok", "using bridge from"},
@@ -60,7 +90,7 @@ func TestConfigIsPickedAsVirtletPicksIt(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			for name, mode := range map[string]os.FileMode{"bridge": 0o755, "host-local": 0o755, "flannel": 0o755, "plain": 0o644} {
+			for name, mode := range map[string]os.FileMode{"bridge": 0o755, "host-local": 0o755, "flannel": 0o755, "calico": 0o755, "multus": 0o755, "../../multus/extra": 0o755, "plain": 0o644} {
 				write("/opt/cni/bin/"+name, "#!/bin/sh", mode)
 			}
 			for name, text := range c.files {

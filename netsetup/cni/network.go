@@ -19,6 +19,7 @@ import (
 const (
 	configLimit = 1 << 20
 	filesLimit  = 1000
+	stepsLimit  = 256
 )
 
 // A network is a configuration as Virtlet reads it. Today's libcni cannot do
@@ -30,6 +31,8 @@ type network struct {
 	name    string
 	version string
 	plugins []*libcni.PluginConfig
+	// delegated are the plugins of the files that Multus's configuration names.
+	delegated []step
 }
 
 // candidates lists the files that Virtlet tries, in its order.
@@ -52,6 +55,17 @@ func candidates(h *host.Host, dir string) ([]string, error) {
 
 // pickNetwork returns the first network that parses, or nil, and why each file before it does not.
 func pickNetwork(h *host.Host, dir string) (picked *network, passedOver []string, err error) {
+	if picked, passedOver, err = firstNetwork(h, dir); picked == nil {
+		return nil, passedOver, err
+	}
+	picked.readDelegated(h)
+	if len(picked.steps()) > stepsLimit {
+		return nil, nil, fmt.Errorf("%s uses more than the limit of %d plugins", picked.file, stepsLimit)
+	}
+	return picked, passedOver, nil
+}
+
+func firstNetwork(h *host.Host, dir string) (picked *network, passedOver []string, err error) {
 	files, err := candidates(h, dir)
 	for _, file := range files {
 		text, err := h.ReadFile(file, configLimit)
@@ -130,57 +144,4 @@ func explainJSON(text []byte, err error) error {
 		return errors.New("has a byte-order mark or is in UTF-16, and must be saved as plain UTF-8")
 	}
 	return fmt.Errorf("is not valid JSON, at line %d: %w", 1+bytes.Count(text[:max(syntax.Offset-1, 0)], []byte("\n")), err)
-}
-
-// A step is what one plugin of a network does, as far as its configuration tells.
-type step struct {
-	Type             string `json:"type"`
-	Bridge           string `json:"bridge"`
-	VLAN             int    `json:"vlan"`
-	IsGateway        *bool  `json:"isGateway"`
-	IsDefaultGateway bool   `json:"isDefaultGateway"`
-	DeviceID         string `json:"deviceID"`
-	IPAM             struct {
-		Type    string `json:"type"`
-		DataDir string `json:"dataDir"`
-	} `json:"ipam"`
-	Delegate *step `json:"delegate"`
-}
-
-func (s step) bridgeName() string { return cmp.Or(s.Bridge, "cni0") }
-
-func (s step) isGateway() bool { return s.IsDefaultGateway || (s.IsGateway != nil && *s.IsGateway) }
-
-// steps lists the plugins, and those that flannel's hands its work to.
-func (n *network) steps() []step {
-	var steps []step
-	for _, plugin := range n.plugins {
-		var s step
-		_ = json.Unmarshal(plugin.Bytes, &s) // another plugin may mean something else by these keys
-		steps = append(steps, s)
-		if s.Type == "flannel" {
-			delegate := *cmp.Or(s.Delegate, &step{})
-			delegate.Type, delegate.IPAM = cmp.Or(delegate.Type, "bridge"), s.IPAM
-			delegate.IsGateway = cmp.Or(delegate.IsGateway, new(true))
-			delegate.IPAM.Type = cmp.Or(s.IPAM.Type, "host-local")
-			steps = append(steps, delegate)
-		}
-	}
-	return steps
-}
-
-// programs lists the binaries that the network needs.
-func (n *network) programs() []string {
-	var names []string
-	for _, s := range n.steps() {
-		if s.IPAM.Type == "azure-cns" { // a daemon that the plugin calls, with no binary
-			s.IPAM.Type = ""
-		}
-		for _, name := range []string{s.Type, s.IPAM.Type} {
-			if name != "" && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
 }

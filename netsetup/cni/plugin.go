@@ -17,6 +17,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
 )
 
 // interfaceName is what Virtlet calls a VM pod's interface.
@@ -64,7 +65,7 @@ func (a *attachment) invoke(ctx context.Context, c call) (result types.Result, e
 	name := c.plugin.Network.Type
 	path, exec := filepath.Join(a.PluginDir, name), &hostExec{host: a.host}
 
-	limited, cancel := context.WithTimeout(ctx, a.patience)
+	limited, cancel := stall.WithTimeout(ctx, a.patience)
 	defer cancel()
 	if c.command == "ADD" {
 		result, err = invoke.ExecPluginWithResult(limited, path, conf.Bytes, args, exec)

@@ -13,6 +13,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
 )
 
 // leastPatience is how long one plugin may take over one command, unless --timeout is longer.
@@ -70,7 +71,7 @@ func probeCheck(e *env.Env) *check.Check {
 		Holds: "the pod network can be set up and torn down, leaving no address taken",
 		Why: "A valid configuration does not show that the pool has room, or that the plugin's daemon is alive. " +
 			"The probe runs ADD and DEL as Virtlet does, on a namespace of its own.",
-		Reasons:     []check.Reason{addFailed, poolExhausted, pluginHung, pluginMissing, noAddress, cleanupFailed, needsRealPod},
+		Reasons:     []check.Reason{addFailed, poolExhausted, pluginHung, pluginMissing, versionUnsupported, noAddress, cleanupFailed, needsRealPod},
 		Gauges:      []*check.Gauge{setupTime},
 		Needs:       []string{"cni.config"},
 		VirtletOnly: true, Deep: true,
@@ -100,7 +101,7 @@ func probe(ctx context.Context, e *env.Env, patience time.Duration) check.Result
 		return check.Skip("the probe would leave the gateway %s and its route behind; it runs once a pod has caused them to exist", gateway)
 	}
 
-	wait, cancel := context.WithTimeout(ctx, 4*patience)
+	wait, cancel := stall.WithTimeout(ctx, 4*patience)
 	defer cancel()
 	unlock, err := e.Host.Lock(wait, "cni.probe")
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -122,7 +123,18 @@ func probe(ctx context.Context, e *env.Env, patience time.Duration) check.Result
 		journal: journal{ID: id, PluginDir: pluginDir, File: n.file, Config: n.text},
 		host:    e.Host, runDir: runDir, patience: patience, network: n,
 	}
-	return a.try(ctx)
+	// The plugins and the probe read versions that Virtlet does not.
+	r := a.try(ctx)
+	if version := inspectVersion(n); version.Status == check.StatusFail {
+		return check.Merge(check.Result{}, atOnce(versionUnsupported).Found("%s", version.Message), r)
+	}
+	return r
+}
+
+// atOnce keeps the engine from running the whole probe again to confirm a reason of cni.config's.
+func atOnce(reason check.Reason) check.Reason {
+	reason.Settle = 0
+	return reason
 }
 
 func exclusivePlugin(n *network) string {
@@ -180,7 +192,7 @@ func (a *attachment) explain(err error) check.Result {
 	case slices.ContainsFunc(exhaustion, says):
 		reason = poolExhausted
 	case says("failed to find plugin"), says("fork/exec"):
-		reason = pluginMissing
+		reason = atOnce(pluginMissing)
 	case slices.Contains(podBound, failure.plugin):
 		reason = needsRealPod
 	}

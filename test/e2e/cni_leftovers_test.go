@@ -9,9 +9,25 @@ import (
 
 const cniMasquerade = `{"type": "bridge", "bridge": "lab0", "isGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"}}`
 
-// chain configures a list in 0.4.0, the oldest version that the firewall plugin takes.
-func (n cniNode) chain(plugins ...string) {
-	n.WriteFile(cniFile, `{"cniVersion": "0.4.0", "name": "lab", "plugins": [`+strings.Join(plugins, ", ")+`]}`)
+func (n cniNode) chain(plugins ...string) { n.chainIn("0.3.1", plugins...) }
+
+func (n cniNode) chainIn(version string, plugins ...string) {
+	n.WriteFile(cniFile, `{"cniVersion": "`+version+`", "name": "lab", "plugins": [`+strings.Join(plugins, ", ")+`]}`)
+}
+
+// withFirewall configures the oldest version that the firewall plugin takes. Virtlet
+// cannot read that version, so the probe runs only if cni.config is left out.
+func (n cniNode) withFirewall(more ...string) {
+	n.Shell = n.Env("VIRTLET_AGENT_SKIP=cni.config")
+	n.chainIn("0.4.0", append([]string{cniMasquerade, `{"type": "firewall"}`}, more...)...)
+}
+
+// wantOnlyTheVersionFails runs the probe on such a list.
+func (n cniNode) wantOnlyTheVersionFails() {
+	n.t.Helper()
+	if r := n.Agent(cniDeep...).Want(n.t, "cni.probe", lab.Fail, "CNIVersionUnsupported"); strings.Contains(r.Message, ";") {
+		n.t.Errorf("the probe found more: %s", r.Message)
+	}
 }
 
 // rules lists those that name the probe, or an address on its network.
@@ -68,24 +84,24 @@ func TestCNIProbeNamesTheRulesThatItCannotRemove(t *testing.T) {
 
 func TestCNIProbeRemovesFirewallRulesAfterACrash(t *testing.T) {
 	n := newCNINode(t, "10.88.0.0/24")
-	n.chain(cniMasquerade, `{"type": "firewall"}`, `{"type": "pause"}`)
+	n.withFirewall(`{"type": "pause"}`)
 	n.startPaused().Kill()
 	if !strings.Contains(n.rules(), "CNI-FORWARD") {
 		t.Fatal("the killed probe left nothing to clean up")
 	}
-	n.chain(cniMasquerade, `{"type": "firewall"}`)
-	n.Agent(cniDeep...).Want(t, "cni.probe", lab.OK, "")
+	n.withFirewall()
+	n.wantOnlyTheVersionFails()
 	n.wantNoRules()
 }
 
 func TestCNIProbeSparesTheRulesOfItsAddressesNextOwner(t *testing.T) {
 	const podRule = " CNI-FORWARD -s 10.88.0.2/32 -j ACCEPT"
 	n := newCNINode(t, "10.88.0.0/24")
-	n.chain(cniMasquerade, `{"type": "firewall"}`)
+	n.withFirewall()
 	n.jamIptables()
-	n.Agent(cniDeep...).Want(t, "cni.probe", lab.Warn, "CNICleanupFailed")
+	n.Agent(cniDeep...).Want(t, "cni.probe", lab.Fail, "CNIVersionUnsupported", "tearing down")
 	n.Sh("rm /tmp/jammed; iptables -F CNI-FORWARD; iptables -A" + podRule)
-	n.Agent(cniDeep...).Want(t, "cni.probe", lab.OK, "")
+	n.wantOnlyTheVersionFails()
 	n.Sh("iptables -C" + podRule)
 }
 

@@ -91,6 +91,54 @@ func TestCNIProbePassesAndLeavesNothing(t *testing.T) {
 	n.User(lab.Nobody).Agent(cniDeep...).Want(t, "cni.probe", lab.Unknown, "NoPrivilege")
 }
 
+func TestOnlyTheCNIVersionsThatVirtletReadsPass(t *testing.T) {
+	n := newCNINode(t, "10.88.0.0/24")
+	for _, version := range []string{"", "0.2.0", "0.3.0"} {
+		n.chainIn(version, cniMasquerade)
+		report := n.Agent(cniDeep...)
+		report.Want(t, "cni.config", lab.OK, "")
+		report.Want(t, "cni.probe", lab.OK, "", "10.88.0.")
+	}
+	n.chainIn("1.0.0", cniMasquerade)
+	report := n.Agent(cniDeep...)
+	report.Want(t, "cni.config", lab.Fail, "CNIVersionUnsupported", "1.0.0")
+	report.Want(t, "cni.probe", lab.Skip, "NeedUnmet")
+}
+
+func TestReplacingACNIPluginOrConfigurationIsNoFault(t *testing.T) {
+	n := newCNINode(t, "10.88.0.0/24")
+	agent := runStart(n.Node, n.Shell, "--only=cni.config", "--interval=100ms", "--timeout=1m")
+	agent.awaitStatus("cni.config", lab.OK)
+	awaitPasses := func() {
+		for range 3 {
+			last := agent.metric("last_pass_timestamp_seconds")
+			agent.Await("another pass", func() bool { return agent.metric("last_pass_timestamp_seconds") > last })
+		}
+	}
+	const from, to = lab.CNIBinDir + "/bridge", " /opt/cni/bin/bridge"
+	n.Sh("cp " + cniFile + " /tmp/conf")
+	for range 3 {
+		n.Sh("rm" + to + "; cp " + from + to + "; install " + from + to + "; rm " + cniFile + "; cp /tmp/conf " + cniFile)
+		awaitPasses()
+	}
+
+	// A copy that takes as long as the test likes: the file is open, and not yet executable.
+	copying := n.Start("sh", "-c", "rm"+to+"; exec 3>"+to+"; echo begun; until [ -e /tmp/resume ]; do sleep 0.05; done; cat "+from+" >&3; chmod +x"+to)
+	copying.AwaitOutput("begun")
+	awaitPasses()
+	n.Agent("check", "--only=cni.config").Want(t, "cni.config", lab.Skip, "", "is being written")
+	n.WriteFile("/tmp/resume", "")
+	copying.Wait()
+	awaitPasses()
+	if log := agent.Output(); strings.Contains(log, "CNIPluginMissing") || strings.Contains(log, "CNIConfig") {
+		t.Errorf("the agent reported a fault:\n%s", log)
+	}
+
+	n.Sh("rm" + to)
+	agent.awaitStatus("cni.config", lab.Fail)
+	agent.AwaitOutput("CNIPluginMissing")
+}
+
 func TestCNIFaultsAreNamedAndLeaveNothing(t *testing.T) {
 	n := newCNINode(t, "10.88.0.0/24")
 	before := n.traces()
