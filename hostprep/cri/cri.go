@@ -32,7 +32,8 @@ type lastKubelet struct {
 	last atomic.Pointer[kubelet.Kubelet]
 }
 
-// with makes an inspection apply only where a kubelet runs, or has run.
+// with makes an inspection apply only where a kubelet runs, has run, or is meant to.
+// In the last case it gets no kubelet.
 func (l *lastKubelet) with(inspect func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result) func(context.Context) check.Result {
 	return func(ctx context.Context) check.Result {
 		if !l.env.Host.Live() {
@@ -48,6 +49,9 @@ func (l *lastKubelet) with(inspect func(ctx context.Context, k *kubelet.Kubelet,
 		}
 		if k = l.last.Load(); k != nil {
 			return inspect(ctx, k, false)
+		}
+		if kubeletSign(ctx, l.env) != "" {
+			return inspect(ctx, nil, false)
 		}
 		return check.Skip("no kubelet runs")
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -18,13 +19,20 @@ import (
 var (
 	proxyBypassed = check.Reason{
 		Name: "ProxyBypassed", Status: check.StatusFail,
-		Means:  "kubelet sends its calls for pods or for images past the CRI proxy, so none reaches Virtlet",
-		Remedy: "up to Kubernetes 1.25, install the drop-in that `virtlet-agent gen criproxy` prints, and restart kubelet; on a node without Virtlet, choose another --profile",
+		Means: "kubelet sends its calls for pods or for images past the CRI proxy, so none reaches Virtlet",
+		Remedy: "on a node without Virtlet, choose another --profile; else, up to Kubernetes 1.25, " +
+			"install the drop-in that `virtlet-agent gen criproxy` prints, and restart kubelet; " + check.BeforeKubeletRestart,
 	}
 	kubeletGone = check.Reason{
 		Name: "KubeletGone", Status: check.StatusUnknown,
-		Means:  "the run command has seen a kubelet, and now finds none",
-		Remedy: "unless it is only restarting, read `journalctl -u kubelet`; kubelet exits when its runtime does not answer",
+		Means: "no kubelet runs, though the run command has seen one, or the node is set up for one",
+		Remedy: "unless it is only restarting, read `journalctl -u kubelet`; kubelet exits when its runtime does not answer; " +
+			"to start it again, " + check.BeforeKubeletRestart,
+	}
+	kubeletStopped = check.Reason{
+		Name: "KubeletStopped", Status: check.StatusFail, Settle: time.Second,
+		Means:  "a signal has stopped kubelet, so no pod starts or ends",
+		Remedy: "find out who stopped it, and let it go on with `kill -CONT`",
 	}
 	kubeletTooNew = check.Reason{
 		Name: "KubeletTooNew", Status: check.StatusWarn,
@@ -33,8 +41,9 @@ var (
 	}
 	propagationOff = check.Reason{
 		Name: "MountPropagationOff", Status: check.StatusFail,
-		Means:  "kubelet's feature gate MountPropagation is off, as it is by default in 1.8 and 1.9, so Virtlet's namespaces and volumes do not reach the host",
-		Remedy: "give kubelet and the API server --feature-gates=MountPropagation=true, and restart both",
+		Means: "kubelet's feature gate MountPropagation is off, as it is by default in 1.8 and 1.9, so Virtlet's namespaces and volumes do not reach the host",
+		Remedy: "give kubelet and the API server --feature-gates=MountPropagation=true, and restart both; " +
+			check.BeforeKubeletRestart,
 	}
 	propagationMayBeNeeded = check.Reason{
 		Name: "MountPropagationMayBeNeeded", Status: check.StatusWarn,
@@ -42,6 +51,9 @@ var (
 		Remedy: propagationOff.Remedy,
 	}
 )
+
+const k3sRemedy = "on a node without Virtlet, choose another --profile; else set container-runtime-endpoint to unix://" +
+	defaultListen + " in " + kubelet.K3sConfig + ", and restart k3s; " + check.BeforeKubeletRestart
 
 const noProxyForNewKubelet = "do not put the CRI proxy before this kubelet; on a node without Virtlet, choose --profile openstack-helm or libvirt"
 
@@ -59,12 +71,18 @@ func kubeletCheck(e *env.Env, seen *lastKubelet) *check.Check {
 		ID:          "runtime.kubelet",
 		Holds:       "kubelet goes through the CRI proxy, and its version and feature gates suit Virtlet",
 		Why:         "Kubelet knows one runtime. Only if that is the proxy does a VM pod reach Virtlet.",
-		Reasons:     []check.Reason{proxyBypassed, propagationOff, kubeletGone, kubeletTooNew, propagationMayBeNeeded},
+		Reasons:     []check.Reason{proxyBypassed, propagationOff, kubeletStopped, kubeletGone, kubeletTooNew, propagationMayBeNeeded},
 		VirtletOnly: true,
 		Timeout:     patience,
 		Inspect: seen.with(func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result {
-			if !running {
+			if k == nil {
+				return kubeletGone.Found("no kubelet runs, though %s", kubeletSign(ctx, e))
+			} else if !running {
 				return kubeletGone.Found("kubelet ran earlier, and runs no more")
+			}
+			if status, _ := k.Process.Status(); status.State == "T" {
+				return kubeletStopped.Found("kubelet, process %d, is stopped", k.Process.PID).
+					WithRemedy("find out who stopped it, and run `kill -CONT %d`", k.Process.PID)
 			}
 			return inspectKubelet(ctx, e, k, versions)
 		}),
@@ -85,7 +103,7 @@ func inspectKubelet(ctx context.Context, e *env.Env, k *kubelet.Kubelet, version
 		if len(proxies) == 0 {
 			return strings.Contains(filepath.Base(endpoint), proxyName)
 		}
-		return slices.ContainsFunc(proxies, func(p proxy) bool { return sameSocket(e.Host, endpoint, p.listen) })
+		return slices.ContainsFunc(proxies, func(p proxy) bool { return p.serves(e.Host, k, endpoint) })
 	}
 
 	var findings []check.Result
@@ -100,7 +118,11 @@ func inspectKubelet(ctx context.Context, e *env.Env, k *kubelet.Kubelet, version
 	switch kind := k.Flags.Get("container-runtime"); {
 	case known && v.minor < propagationAlpha && gates["DynamicKubeletConfig"] && kind != "remote":
 		findings = append(findings, check.CannotInspect.Found("kubelet %s takes its runtime from a ConfigMap, not from its flags", v.text).
-			WithRemedy("replace the CRI proxy's bootstrap with the units that `virtlet-agent gen criproxy` prints"))
+			WithRemedy("replace the CRI proxy's bootstrap with the units that `virtlet-agent gen criproxy` prints, and restart kubelet; %s",
+				check.BeforeKubeletRestart))
+	case k.FlagsHidden && !isProxy(endpoint):
+		findings = append(findings, check.CannotInspect.Found("k3s hides its command line, and neither a systemd unit nor %s names the CRI proxy", kubelet.K3sConfig).
+			WithRemedy("repeat its container-runtime-endpoint in %s, which needs no restart", kubelet.K3sConfig))
 	case kind != "remote" && (kind != "" || known && v.minor < dockershimRemoved):
 		findings = append(findings, proxyBypassed.Found("kubelet lacks --container-runtime=remote, and so uses its built-in runtime"))
 	case endpoint == "":
@@ -111,6 +133,11 @@ func inspectKubelet(ctx context.Context, e *env.Env, k *kubelet.Kubelet, version
 		findings = append(findings, proxyBypassed.Found("kubelet's image endpoint is %s, where no CRI proxy listens", images))
 	}
 
+	for i := range findings {
+		if k.IsK3s() && findings[i].Reason == proxyBypassed.Name {
+			findings[i] = findings[i].WithRemedy(k3sRemedy)
+		}
+	}
 	if known && v.minor >= criV1Required {
 		for i := range findings { // the usual remedy would keep this kubelet from starting
 			findings[i] = findings[i].WithRemedy(noProxyForNewKubelet)

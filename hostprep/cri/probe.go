@@ -80,3 +80,16 @@ func (p *prober) probe(ctx context.Context, h *host.Host, socket string, down ch
 	}
 	return r, down.Found("a CRI Version call to %s fails: %v", socket, err)
 }
+
+// knock connects to a socket of the host's, and hangs up.
+func knock(ctx context.Context, h *host.Host, socket string) error {
+	local, err := h.Path(socket)
+	if err != nil {
+		return err
+	}
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", local)
+	if err != nil {
+		return &fs.PathError{Op: "connect to", Path: socket, Err: errors.Unwrap(err)}
+	}
+	return conn.Close()
+}

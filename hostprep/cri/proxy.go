@@ -35,6 +35,13 @@ var (
 		Means:  "the proxy's -connect does not give Virtlet's socket under a runtime name",
 		Remedy: "add virtlet.cloud: and Virtlet's socket to -connect, after a comma, and restart the proxy",
 	}
+	runtimeMisnamed = check.Reason{
+		Name: "ProxyRuntimeMisnamed", Status: check.StatusWarn,
+		Means: "the proxy does not call Virtlet's runtime virtlet.cloud, as pods and images do from Virtlet 0.9.1 on, " +
+			"so pods that use that name do not start",
+		Remedy: "unless your pods use the name that the proxy has, change it to virtlet.cloud in -connect and restart the proxy; " +
+			"drain the node first, because the name is a part of each VM pod's ID",
+	}
 )
 
 // The proxy's name, and the defaults of its flags.
@@ -44,15 +51,30 @@ const (
 	defaultConnect = "/var/run/dockershim.sock"
 )
 
+// The names of Virtlet's runtime, from 0.9.1 on and before.
+const (
+	runtimeName    = "virtlet.cloud"
+	oldRuntimeName = "virtlet"
+)
+
 // A proxy is a running criproxy.
 type proxy struct{ listen, connect string }
+
+// serves reports whether one of kubelet's endpoints is the proxy's socket.
+func (p proxy) serves(h *host.Host, k *kubelet.Kubelet, endpoint string) bool {
+	// A socket that only kubelet's container has may be that of a proxy in the same container.
+	if onHost, err := k.HostPath(strings.TrimPrefix(endpoint, "unix://")); err == nil {
+		endpoint = onHost
+	}
+	return sameSocket(h, endpoint, p.listen)
+}
 
 func proxyCheck(e *env.Env, seen *lastKubelet) *check.Check {
 	return &check.Check{
 		ID:          "runtime.criproxy",
 		Holds:       "the CRI proxy and its primary runtime answer, and the proxy knows Virtlet's socket",
 		Why:         "Every pod of the node starts through the proxy. It hides a runtime that is offline, so each socket is asked by itself.",
-		Reasons:     []check.Reason{proxyNotRunning, proxyDown, primaryDown, virtletNotConnected},
+		Reasons:     []check.Reason{proxyNotRunning, proxyDown, primaryDown, virtletNotConnected, runtimeMisnamed},
 		VirtletOnly: true,
 		Timeout:     patience,
 		Wake:        check.Wake{Paths: check.Paths(defaultListen, defaultConnect)},
@@ -71,10 +93,10 @@ func inspectProxy(ctx context.Context, e *env.Env, k *kubelet.Kubelet) check.Res
 		return proxyNotRunning.Found("no criproxy runs")
 	}
 	p := proxies[0]
-	if len(proxies) > 1 {
+	if len(proxies) > 1 && k != nil {
 		config, _ := k.Config() // runtime.kubelet reports the error
 		endpoint := runtimeEndpoint(k.Flags, config)
-		p = proxies[max(0, slices.IndexFunc(proxies, func(p proxy) bool { return sameSocket(e.Host, endpoint, p.listen) }))]
+		p = proxies[max(0, slices.IndexFunc(proxies, func(p proxy) bool { return p.serves(e.Host, k, endpoint) }))]
 	}
 
 	runtimes := strings.Split(p.connect, ",")
@@ -91,14 +113,35 @@ func inspectProxy(ctx context.Context, e *env.Env, k *kubelet.Kubelet) check.Res
 	if primary.Status != check.StatusFail { // else the proxy, which only passes Version on, cannot answer
 		findings = append(findings, own)
 	}
-	virtlet := e.Settings(ctx).Get(settings.CRISocket)
-	if !slices.ContainsFunc(runtimes[1:], func(entry string) bool {
-		name, socket, named := strings.Cut(entry, ":")
-		return named && name != "" && sameSocket(e.Host, socket, virtlet)
-	}) {
-		findings = append(findings, virtletNotConnected.Found("the proxy's -connect is %s, which lacks NAME:%s", p.connect, virtlet))
-	}
+	findings = append(findings, inspectRoute(ctx, e, p))
 	return check.Merge(check.OK("%s; behind it, %s", own.Message, primary.Message), findings...)
+}
+
+// inspectRoute looks for Virtlet among the proxy's runtimes.
+func inspectRoute(ctx context.Context, e *env.Env, p proxy) check.Result {
+	virtlet := e.Settings(ctx).Get(settings.CRISocket)
+	var names []string
+	for _, entry := range strings.Split(p.connect, ",")[1:] {
+		if name, socket, named := strings.Cut(entry, ":"); named && name != "" && sameSocket(e.Host, socket, virtlet) {
+			names = append(names, name)
+		}
+	}
+	switch {
+	case len(names) == 0:
+		return virtletNotConnected.Found("the proxy's -connect is %s, which lacks NAME:%s", p.connect, virtlet)
+	case slices.Contains(names, runtimeName), slices.Contains(names, oldRuntimeName) && mayBeBefore09(ctx, e.Host, virtlet):
+		return check.OK("the proxy knows Virtlet")
+	}
+	return runtimeMisnamed.Found("the proxy calls Virtlet's runtime %s, and its name from 0.9.1 on is %s", check.List(names), runtimeName)
+}
+
+// mayBeBefore09 goes by the signs of Virtlet's age, since every release gives its version as 0.1.0.
+func mayBeBefore09(ctx context.Context, h *host.Host, socket string) bool {
+	if _, err := h.Stat(procfile); err == nil {
+		return false
+	}
+	virtlet, _ := probe(ctx, h, socket, virtletDown)
+	return virtlet.api == v1alpha1 || virtlet.api == api{}
 }
 
 func findProxies(ctx context.Context, h *host.Host) ([]proxy, error) {

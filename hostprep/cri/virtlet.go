@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"syscall"
+	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -28,8 +30,15 @@ var (
 	}
 	procfileStale = check.Reason{
 		Name: "ProcfileStale", Status: check.StatusFail,
+		Settle: 500 * time.Millisecond, // the container vms writes the file in place
 		Means:  "vms.procfile names no live process, so QEMU cannot join the namespaces of the container vms, and no VM starts",
 		Remedy: restartVMs,
+	}
+	tapServerDown = check.Reason{
+		Name: "TapServerNotListening", Status: check.StatusFail,
+		Settle: 500 * time.Millisecond, // a Virtlet that is ending closes its sockets one by one
+		Means:  "Virtlet answers, but nothing listens on tapfdserver.sock, from which QEMU gets its network, so no VM starts",
+		Remedy: "restart the container virtlet of Virtlet's pod, which creates the socket only at start; running VMs are in another container",
 	}
 	procfileMissing = check.Reason{
 		Name: "ProcfileMissing", Status: check.StatusWarn,
@@ -41,6 +50,8 @@ var (
 const (
 	procfile      = "/var/lib/virtlet/vms.procfile"
 	procfileLimit = 4096
+	// tapSocket is fixed in Virtlet's QEMU wrapper, whatever the settings say.
+	tapSocket = "/var/lib/virtlet/tapfdserver.sock"
 )
 
 func virtletCheck(e *env.Env, seen *lastKubelet) *check.Check {
@@ -48,22 +59,47 @@ func virtletCheck(e *env.Env, seen *lastKubelet) *check.Check {
 	p := &prober{hungUp: make(chan struct{}, 1)}
 	return &check.Check{
 		ID:    "runtime.virtlet",
-		Holds: "Virtlet answers on its socket, and vms.procfile names a live process",
+		Holds: "Virtlet listens on its sockets, and vms.procfile names a live process",
 		Why: "While Virtlet is away the proxy lists no VM pod and starts none. Virtlet's own probe only connects, and its CRI status always says ready, " +
 			"so neither is trusted.",
-		Reasons:     []check.Reason{virtletDown, procfileStale, notVirtlet, procfileMissing},
+		Reasons:     []check.Reason{virtletDown, tapServerDown, procfileStale, notVirtlet, procfileMissing},
 		VirtletOnly: true,
 		Timeout:     patience,
-		Wake:        check.Wake{Paths: func(ctx context.Context) []string { return []string{socket(ctx), procfile} }, Signal: p.hungUp},
+		Wake:        check.Wake{Paths: func(ctx context.Context) []string { return []string{socket(ctx), procfile, tapSocket} }, Signal: p.hungUp},
 		Inspect: seen.with(func(ctx context.Context, _ *kubelet.Kubelet, _ bool) check.Result {
 			virtlet, answer := p.probe(ctx, e.Host, socket(ctx), virtletDown)
 			if answer.Status == check.StatusOK && virtlet.name != "virtlet" {
 				answer = notVirtlet.Found("%s", answer.Message)
 			}
 			vms := inspectProcfile(e.Host, virtlet.api)
-			return check.Merge(check.OK("%s; %s", answer.Message, vms.Message), answer, vms)
+			findings := []check.Result{answer, vms}
+			// Like the procfile, the socket came with Virtlet 0.9.
+			if answer.Status == check.StatusOK && vms.Reason != procfileMissing.Name {
+				findings = append(findings, inspectTapServer(ctx, e))
+			}
+			return check.Merge(check.OK("%s; %s", answer.Message, vms.Message), findings...)
 		}),
 	}
+}
+
+// inspectTapServer connects and hangs up, which the server takes for a client that is done.
+func inspectTapServer(ctx context.Context, e *env.Env) check.Result {
+	var r check.Result
+	switch err := knock(ctx, e.Host, tapSocket); {
+	case err == nil:
+		return check.OK("%s is open", tapSocket)
+	case errors.Is(err, fs.ErrNotExist):
+		r = tapServerDown.Found("%s is missing", tapSocket)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		r = tapServerDown.Found("nothing listens on %s", tapSocket)
+	default:
+		return check.CannotLook(err)
+	}
+	if moved := e.Settings(ctx).Get(settings.FDServerSocket); !sameSocket(e.Host, moved, tapSocket) {
+		return r.WithRemedy("remove the setting %s=%s, which QEMU's wrapper does not follow, and restart Virtlet's pod",
+			settings.FDServerSocket, moved)
+	}
+	return r
 }
 
 // inspectProcfile takes the CRI that Virtlet answered in, if it did, as a sign of its age.

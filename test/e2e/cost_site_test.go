@@ -45,6 +45,7 @@ func newReadyNode(t testing.TB) *readyNode {
 	} else {
 		n.Env(emulated).Agent("prepare").WantCode(t, 0)
 	}
+	serveTaps(t, n)
 	n.Start("sh", "-c", `echo $$ $(cut -d' ' -f22 /proc/$$/stat) >`+criProcfile+`; exec sleep inf`)
 	n.ConfigureLibvirt()
 	r.startLibvirtd()

@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
+	"time"
 
+	"virtlet-agent/internal/check"
 	"virtlet-agent/test/fakecri"
 	"virtlet-agent/test/lab"
 )
@@ -15,9 +19,10 @@ const (
 	criProxy   = "runtime.criproxy"
 	criVirtlet = "runtime.virtlet"
 
-	criProcfile = "/var/lib/virtlet/vms.procfile"
-	criRemote   = "--container-runtime=remote --container-runtime-endpoint=unix:///var/run/criproxy.sock"
-	criConnect  = "-connect " + lab.ContainerdSocket + ",virtlet.cloud:/var/run/virtlet.sock"
+	criProcfile  = "/var/lib/virtlet/vms.procfile"
+	criTapSocket = "/var/lib/virtlet/tapfdserver.sock"
+	criRemote    = "--container-runtime=remote --container-runtime-endpoint=unix:///var/run/criproxy.sock"
+	criConnect   = "-connect " + lab.ContainerdSocket + ",virtlet.cloud:/var/run/virtlet.sock"
 )
 
 // A criChain is one subtest's kubelet, proxy and Virtlet, in front of the node's real containerd.
@@ -44,6 +49,19 @@ func (c criChain) serve(socket, protoPackage, name string) (stop func()) {
 	return stop
 }
 
+// serveTaps listens where Virtlet hands QEMU its network.
+func serveTaps(t testing.TB, n *lab.Node) (stop func()) {
+	l := n.Listen("unix", criTapSocket)
+	go func() {
+		for conn, err := l.Accept(); err == nil; conn, err = l.Accept() {
+			_ = conn.Close()
+		}
+	}()
+	stop = func() { _ = l.Close() }
+	t.Cleanup(stop)
+	return stop
+}
+
 func (c criChain) proxy(flags string) {
 	c.start("criproxy", "-v 3 -logtostderr "+flags)
 	c.serve("/run/criproxy.sock", "runtime.v1alpha2", "containerd")
@@ -65,10 +83,11 @@ func TestEachBrokenLinkOfTheCRIChainIsNamed(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
 	containerd := n.StartContainerd()
-	n.Sh(`mkdir -p /opt /var/lib/virtlet; for name in kubelet hyperkube criproxy "v) Z (ms"; do cp ` + n.Install("./test/helpers/idler") + ` "/opt/$name"; done`)
+	n.Sh(`mkdir -p /opt /var/lib/virtlet; for name in kubelet hyperkube k3s-agent criproxy "v) Z (ms"; do cp ` + n.Install("./test/helpers/idler") + ` "/opt/$name"; done`)
 	run := func(name string, test func(*testing.T, criChain)) {
 		t.Run(name, func(t *testing.T) {
-			n.Sh("rm -f /run/criproxy.sock /run/virtlet.sock /tmp/idler-asked-* " + criProcfile)
+			n.Sh("rm -f /run/criproxy.sock /run/virtlet.sock /tmp/idler-asked-* " + criProcfile + " " + criTapSocket)
+			serveTaps(t, n)
 			test(t, criChain{n.For(t), t, n})
 		})
 	}
@@ -128,11 +147,115 @@ func TestEachBrokenLinkOfTheCRIChainIsNamed(t *testing.T) {
 			if r.Reason == "ProxyBypassed" && strings.Contains(r.Remedy, "gen criproxy") != (test.version < "v1.26") {
 				t.Errorf("the drop-in suits kubelet up to 1.25, and %s is told to %s", test.version, r.Remedy)
 			}
+			if strings.Contains(r.Remedy, "restart") && !strings.Contains(r.Remedy, check.BeforeKubeletRestart) {
+				t.Errorf("the remedy restarts kubelet without a warning: %s", r.Remedy)
+			}
 			kubelet.Kill()
 		}
 		c.WriteFile("/etc/idler-version", "v1.12.0")
 		c.start("hyperkube", "kubelet "+criRemote)
 		c.check().Want(t, criKubelet, lab.OK, "", "v1.12.0")
+	})
+
+	run("k3s is judged by its own runtime setting", func(t *testing.T, c criChain) {
+		c.proxy(criConnect)
+		c.WriteFile("/etc/idler-version", "v1.23.17+k3s1")
+		c.start("k3s-agent", "agent")
+		if r := c.check().Want(t, criKubelet, lab.Fail, "ProxyBypassed", "/run/k3s/containerd"); !strings.Contains(r.Remedy, "restart k3s") {
+			t.Errorf("the remedy does not fit k3s: %s", r.Remedy)
+		}
+		c.WriteFile("/etc/rancher/k3s/config.yaml", "container-runtime-endpoint: /run/criproxy.sock\n")
+		c.check().Want(t, criKubelet, lab.OK, "")
+	})
+
+	run("a kubelet in a container is followed through its mounts", func(t *testing.T, c criChain) {
+		c.proxy(criConnect)
+		c.WriteFile("/etc/idler-version", "v1.25.0")
+		c.Sh("mkdir -p /srv/plugins /mnt/plugins /mnt/run /mnt/own")
+		contained := func(flags string) *lab.Proc {
+			p := c.Start("unshare", "--mount", "sh", "-ec", `mount --bind /srv/plugins /mnt/plugins; mount --bind /run /mnt/run
+				mount -t tmpfs own /mnt/own; exec /opt/kubelet `+flags)
+			p.Await("kubelet to start", func() bool { return c.ReadFile(fmt.Sprintf("/proc/%d/comm", p.PID)) == "kubelet\n" })
+			return p
+		}
+		kubelet := contained("--volume-plugin-dir=/mnt/plugins --container-runtime-endpoint=unix:///mnt/run/criproxy.sock")
+		c.check().Want(t, criKubelet, lab.OK, "")
+		c.Agent("prepare", "--only=flexvolume", "--timeout=1m").Want(t, "flexvolume.driver", lab.OK, "", "/srv/plugins/")
+		c.Must("test", "-x", fmt.Sprintf("/proc/%d/root/mnt/plugins/virtlet~flexvolume_driver/flexvolume_driver", kubelet.PID))
+		kubelet.Kill()
+
+		contained("--volume-plugin-dir=/mnt/own")
+		report := c.Agent("prepare", "--only=flexvolume", "--timeout=1m")
+		if !strings.Contains(report.Stdout, "the host cannot reach it") || c.Sh("ls -A /mnt/own") != "" {
+			t.Errorf("a directory that only kubelet has gives %s", report.Stdout)
+		}
+	})
+
+	run("a kubelet that is stopped, or has exited, is named", func(t *testing.T, c criChain) {
+		kubelet := c.kubelet("v1.14.1", criRemote)
+		kubelet.Signal(syscall.SIGSTOP)
+		c.check().Want(t, criKubelet, lab.Fail, "KubeletStopped", fmt.Sprint(kubelet.PID))
+		kubelet.Kill()
+
+		for _, sign := range []string{"/etc/systemd/system/criproxy.service", "/var/lib/kubelet/plugins"} {
+			c.WriteFile(sign, "")
+			report := c.check()
+			report.Want(t, criKubelet, lab.Unknown, "KubeletGone", sign)
+			report.Want(t, criProxy, lab.Fail, "ProxyNotRunning")
+			report.WantCode(t, 1)
+			c.Must("rm", sign)
+		}
+	})
+
+	run("a kubelet under a name that the agent does not know is not taken for dead", func(t *testing.T, c criChain) {
+		c.Sh("mkdir -p /var/lib/kubelet/plugins /var/lib/kubelet/device-plugins")
+		defer c.Sh("rm -r /var/lib/kubelet")
+		c.serve("/var/lib/kubelet/device-plugins/kubelet.sock", "v1beta1", "")
+		c.check().Want(t, criKubelet, lab.Skip, "")
+	})
+
+	run("the runtime's old name suits only an old Virtlet", func(t *testing.T, c criChain) {
+		c.kubelet("v1.14.1", criRemote)
+		c.proxy("-connect " + lab.ContainerdSocket + ",virtlet:/run/virtlet.sock")
+		c.serve("/run/virtlet.sock", "runtime", "virtlet")
+		lab.Eventually(t, "containerd's CRI plugin", func() bool { return c.check().Code == 0 })
+		c.check().Want(t, criProxy, lab.OK, "")
+		c.serve("/run/virtlet.sock", "runtime.v1alpha2", "virtlet")
+		c.check().Want(t, criProxy, lab.Warn, "ProxyRuntimeMisnamed", "virtlet.cloud")
+		c.serve("/run/virtlet.sock", "runtime", "virtlet")
+		c.vms()
+		c.check().Want(t, criProxy, lab.Warn, "ProxyRuntimeMisnamed")
+	})
+
+	run("a VM's network needs tapfdserver.sock", func(t *testing.T, c criChain) {
+		c.kubelet("v1.14.1", criRemote)
+		c.serve("/run/virtlet.sock", "runtime.v1alpha2", "virtlet")
+		c.vms()
+		c.Must("rm", criTapSocket)
+		c.check().Want(t, criVirtlet, lab.Fail, "TapServerNotListening", criTapSocket+" is missing")
+		serveTaps(t, n)()
+		c.check().Want(t, criVirtlet, lab.Fail, "TapServerNotListening", "nothing listens")
+	})
+
+	run("the agent's own stall blames no runtime", func(t *testing.T, c criChain) {
+		c.kubelet("v1.14.1", criRemote)
+		c.vms()
+		asked, resumed := make(chan struct{}), make(chan struct{})
+		first := sync.OnceFunc(func() { close(asked) })
+		fakecri.Serve(t, n.Listen("unix", "/run/virtlet.sock"), "runtime.v1", func(ctx context.Context) ([]byte, error) {
+			first()
+			<-resumed
+			return fakecri.Named("virtlet")(ctx)
+		})
+		agent := c.Start("virtlet-agent", "check", "--only="+criVirtlet)
+		<-asked
+		agent.Signal(syscall.SIGSTOP)
+		time.Sleep(6 * time.Second) // the stall itself, which is longer than the probe's deadline
+		agent.Signal(syscall.SIGCONT)
+		close(resumed)
+		if result := agent.Wait(); result.Code != 0 {
+			t.Errorf("%s", result.Stdout)
+		}
 	})
 
 	run("a Virtlet of CRI v1alpha1 may need neither the gate nor the procfile", func(t *testing.T, c criChain) {

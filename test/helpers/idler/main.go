@@ -15,7 +15,7 @@ func main() {
 		time.Sleep(time.Hour)
 		return
 	}
-	if os.Args[0] != "kubelet" {
+	if os.Args[0] != "kubelet" && os.Args[0] != "k3s-agent" {
 		log.Fatalf("like hyperkube, it is kubelet only under that name, not as %s", os.Args[0])
 	}
 	asked, err := os.CreateTemp("/tmp", "idler-asked-")
