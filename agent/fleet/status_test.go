@@ -6,9 +6,16 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/nodeapi"
 )
+
+func TestTheSlowestHeartbeatLeavesRoomForJitterAndRetries(t *testing.T) {
+	if config.MaxHeartbeat > StaleAfter*2/3 {
+		t.Errorf("a heartbeat of %v is too near to %v", config.MaxHeartbeat, StaleAfter)
+	}
+}
 
 func TestAVerdictIsBelievedOnlyWhileAgentAndKubeletAreAlive(t *testing.T) {
 	now := time.Now()

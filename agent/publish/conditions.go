@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"virtlet-agent/internal/catalog"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/nodeapi"
@@ -38,9 +39,7 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 		if kind == nodeapi.VMHostReady {
 			continue
 		}
-		results := slices.DeleteFunc(slices.Clone(shown), func(f finding) bool {
-			return nodeapi.ProblemOf(check.Group(f.ID)) != kind
-		})
+		results := slices.DeleteFunc(slices.Clone(shown), func(f finding) bool { return catalog.Condition(f.ID) != kind })
 		if len(results) == 0 {
 			p.unselected = append(p.unselected, kind)
 			continue

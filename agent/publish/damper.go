@@ -1,7 +1,6 @@
 package publish
 
 import (
-	"slices"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -50,10 +49,6 @@ func (f finding) level() level {
 		return warned
 	}
 	return healthy
-}
-
-func canOnlyWarn(c *check.Check) bool {
-	return !slices.ContainsFunc(c.Reasons, func(r check.Reason) bool { return r.Status == check.StatusFail })
 }
 
 // A damper stands between one check and the Node. Bad news passes at once, and

@@ -7,20 +7,24 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
 )
 
 // Config is what a Publisher is made from.
 type Config struct {
 	Node string
-	// Checks are the IDs of the selected checks, each of which is taken to be able to fail.
-	// SetChecks knows better.
+	// Checks are the IDs of the selected checks, all of which count as able to fail.
+	// SetChecks also tells which can only warn.
 	Checks []string
 	Taint  bool
 	// LibvirtInPod says that libvirtd runs in a pod, which the taint could keep out.
@@ -70,7 +74,7 @@ func (p *Publisher) SetChecks(checks []*check.Check) {
 		if old := p.damperOf(c.ID); old != nil {
 			d = *old
 		}
-		d.shown.warnOnly, d.latest.warnOnly = canOnlyWarn(c), canOnlyWarn(c)
+		d.shown.warnOnly, d.latest.warnOnly = !c.CanFail(), !c.CanFail()
 		dampers = append(dampers, d)
 	}
 	before := p.dampers
@@ -143,7 +147,7 @@ func (p *Publisher) Run(ctx context.Context) {
 		return
 	}
 	turn := turn{config: p.config, api: api}
-	for turn.await(ctx, p.publishesAllOf) {
+	for turn.await(ctx, p.covers) {
 		p.publish(ctx, api, &turn)
 	}
 	turn.release()
@@ -175,9 +179,17 @@ func (p *Publisher) publish(ctx context.Context, api *kube.Client, turn *turn) {
 	wg.Wait()
 }
 
-// publishesAllOf reports whether this agent has checks for each of the agent's conditions on a Node.
-func (p *Publisher) publishesAllOf(node *kube.Node) bool {
+// covers reports whether this agent can replace the verdict on a Node: it has
+// checks for each condition there, and among them the one that each fault names first.
+func (p *Publisher) covers(node *kube.Node) bool {
 	results, _ := p.shown(time.Now())
+	for _, kind := range nodeapi.ConditionTypes {
+		c, _ := node.Condition(kind)
+		named := func(f finding) bool { return strings.HasPrefix(c.Message, f.ID+": ") }
+		if kind != nodeapi.VMHostReady && c.Status == metav1.ConditionTrue && !slices.ContainsFunc(results, named) {
+			return false
+		}
+	}
 	return len(computeStatus(results, node, false).leftovers(node)) == 0
 }
 

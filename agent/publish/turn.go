@@ -52,14 +52,14 @@ func (t *turn) release() {
 }
 
 // await returns true when this agent may publish, and false when ctx ends.
-func (t *turn) await(ctx context.Context, publishesAllOf func(*kube.Node) bool) bool {
+func (t *turn) await(ctx context.Context, covers func(*kube.Node) bool) bool {
 	for ctx.Err() == nil {
 		pause := claimPoll
 		if t.take() {
 			if t.other == "" {
 				return true
 			}
-			if pause = t.takeoverDelay(ctx, publishesAllOf); pause <= 0 {
+			if pause = t.takeoverDelay(ctx, covers); pause <= 0 {
 				slog.Info("this agent now publishes to the Node", "node", t.config.Node)
 				t.other = ""
 				return true
@@ -73,13 +73,13 @@ func (t *turn) await(ctx context.Context, publishesAllOf func(*kube.Node) bool) 
 
 // takeoverDelay keeps a standby with fewer checks, such as someone's `run --only logs`, from
 // clearing a fault while the real agent restarts. It has to wait until the Node's verdict is stale.
-func (t *turn) takeoverDelay(ctx context.Context, publishesAllOf func(*kube.Node) bool) time.Duration {
+func (t *turn) takeoverDelay(ctx context.Context, covers func(*kube.Node) bool) time.Duration {
 	node, err := t.api.Node(ctx, t.config.Node)
 	t.config.Count(GetNode, err)
 	if err != nil {
 		return lastRetry
 	}
-	if publishesAllOf(node) {
+	if covers(node) {
 		return 0
 	}
 	ready, _ := node.Condition(nodeapi.VMHostReady)

@@ -39,18 +39,20 @@ func TestAStandbyWithTheSameChecksTakesOverAtOnce(t *testing.T) {
 	})
 }
 
-func TestAStandbyWithFewerChecksSitsOutARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		first, standby := twoAgents(t, "logs.size")
-		first.stop()
-		first.pass(5 * time.Minute)
-		first.want(brokenNode)
-		first.start(kvm)
-		first.see(kvm, broken, time.Hour)
-		first.want(brokenNode)
+func TestAStandbyWithFewerChecksWaitsThroughARestart(t *testing.T) {
+	for id, alone := range map[string]string{"logs.size": "VMHostReady=True VMStorageProblem=False label=true", access: readyNode} {
+		synctest.Test(t, func(t *testing.T) {
+			first, standby := twoAgents(t, id)
+			first.stop()
+			first.pass(5 * time.Minute)
+			first.want(brokenNode)
+			first.start(kvm)
+			first.see(kvm, broken, time.Hour)
+			first.want(brokenNode)
 
-		first.stop()
-		standby.pass(nodeapi.StaleAfter + time.Minute)
-		standby.want("VMHostReady=True VMStorageProblem=False label=true")
-	})
+			first.stop()
+			standby.pass(nodeapi.StaleAfter + time.Minute)
+			standby.want(alone)
+		})
+	}
 }

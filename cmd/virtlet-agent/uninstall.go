@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -13,6 +12,7 @@ import (
 
 	"virtlet-agent/agent/fleet"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/kube"
 	"virtlet-agent/internal/nodeapi"
 )
@@ -37,7 +37,7 @@ other error.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !all {
-				name = cmp.Or(name, os.Getenv("KUBE_NODE_NAME"))
+				name = cmp.Or(name, config.NodeName.Get())
 			}
 			if all == (name != "") {
 				return errors.New("give either --node-name or --all-nodes")

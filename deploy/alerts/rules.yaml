@@ -15,8 +15,8 @@ groups:
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: "The agent on {{ $labels.instance }} cannot tell whether {{ $labels.check }} holds"
-      description: "The Node keeps its last label meanwhile. The agent's log says what is in the way."
+      summary: "The agent on {{ $labels.instance }} cannot tell whether {{ $labels.check }} passes"
+      description: "If the check can fail, the Node keeps its last label meanwhile. The agent's log says what is in the way."
 
   # A Node's conditions outlive their reporter, so without this a dead agent looks like a healthy node.
   - alert: VMHostAgentSilent

@@ -1,6 +1,6 @@
 package manifest
 
-import "virtlet-agent/internal/env"
+import "virtlet-agent/internal/profile"
 
 const rbacGroup = "rbac.authorization.k8s.io"
 
@@ -40,7 +40,7 @@ type grant struct {
 }
 
 func (g grant) write(s *stream, a Agent) {
-	virtlet := a.Profile == env.Virtlet
+	virtlet := a.Profile.Has(profile.Virtlet)
 	var nodes, mappings []rule
 	if g.run || virtlet { // prepare matches mappings against its node's labels
 		nodes = []rule{allow("", "nodes", "get")}

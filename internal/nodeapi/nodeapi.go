@@ -27,22 +27,3 @@ const (
 
 // ConditionTypes lists every condition that is the agent's own.
 var ConditionTypes = []string{VMHostReady, KVMProblem, LibvirtProblem, VMHostSetupProblem, VMNetworkProblem, VMStorageProblem, VMRuntimeProblem}
-
-// ProblemOf returns the condition that reports a group of checks, or "".
-func ProblemOf(group string) string {
-	switch group {
-	case "kvm", "kernel":
-		return KVMProblem
-	case "libvirt", "vms":
-		return LibvirtProblem
-	case "config", "dirs", "mounts", "flexvolume":
-		return VMHostSetupProblem
-	case "net", "netns", "cni", "sriov":
-		return VMNetworkProblem
-	case "logs", "disk", "images":
-		return VMStorageProblem
-	case "runtime":
-		return VMRuntimeProblem
-	}
-	return ""
-}

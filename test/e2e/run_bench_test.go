@@ -57,14 +57,14 @@ func runTimeFault(s *runSite, kind corev1.NodeConditionType, cause func()) time.
 
 // Each round has a new agent on a clean Node, since one that has seen a fault
 // come back holds its recovery for up to a minute.
-func runBenchmarkFault(b *testing.B, r *readyNode, kind corev1.NodeConditionType, cause, mend func()) {
+func runBenchmarkFault(b *testing.B, r *readyNode, kind corev1.NodeConditionType, cause, fix func()) {
 	var times []time.Duration
 	for range b.N * runRounds {
 		a := r.startAgent()
 		r.await(runReady, corev1.ConditionTrue)
 		times = append(times, runTimeFault(r.runSite, kind, cause))
 		a.stop(b)
-		mend()
+		fix()
 		r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
 	}
 	runReportTimes(b, "", times)

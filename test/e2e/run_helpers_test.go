@@ -123,7 +123,7 @@ type runSite struct {
 func runNewSite(t testing.TB, n *lab.Node, api *lab.API, name string, groups ...string) *runSite {
 	s := &runSite{t: t, node: n, sh: n.For(t), api: api, name: name, root: "/srv/" + name, kubeconfig: api.UserKubeconfig(name, groups...)}
 	s.sh.Must("mkdir", "-p", s.root+"/var/lib/libvirt", s.root+"/pool")
-	s.mendHost()
+	s.fixHost()
 	// A first repair that a busy machine draws out would be published as a fault.
 	s.sh.Must("virtlet-agent", "prepare", "--only=dirs,logs.dirs", runPatient, "--host-root", s.root)
 	api.CreateNode(name, "extraRuntime=virtlet")
@@ -139,7 +139,7 @@ func (s *runSite) start(args ...string) *runAgent {
 
 // breakHost makes the directory of images a link to itself, a fault that has no repair.
 func (s *runSite) breakHost() { s.pointImagesAt("images") }
-func (s *runSite) mendHost()  { s.pointImagesAt("/pool") }
+func (s *runSite) fixHost()   { s.pointImagesAt("/pool") }
 
 func (s *runSite) pointImagesAt(target string) {
 	s.sh.Sh("cd " + s.root + "/var/lib/libvirt; ln -s " + target + " new; mv -T new images")

@@ -50,13 +50,17 @@ func TestWhatIsDeletedAgainAndAgainIsBackWithinASecond(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
 	a := runStart(n, n.Shell, "--only", "flexvolume,logs.dirs", runPatient, "--plugin-dir", runPluginDir)
-	for _, path := range []string{runPluginDir + "/virtlet~flexvolume_driver/flexvolume_driver", "/var/log/libvirt/qemu"} {
+	for id, path := range map[string]string{
+		"flexvolume.driver": runPluginDir + "/virtlet~flexvolume_driver/flexvolume_driver",
+		"logs.dirs":         "/var/log/libvirt/qemu",
+	} {
+		repairs := func() float64 { return a.metric(`repairs_total{check="` + id + `",outcome="succeeded"}`) }
 		var times []time.Duration
 		for range 9 {
-			start := time.Now()
+			before, start := repairs(), time.Now()
 			n.Sh("rm -r " + path + "; until [ -e " + path + " ]; do sleep 0.02; done")
 			times = append(times, time.Since(start))
-			time.Sleep(200 * time.Millisecond) // as a person would, let the agent see its repair
+			a.Await("the agent to see its repair", func() bool { return repairs() > before })
 		}
 		if slices.Min(times) > time.Second {
 			t.Errorf("%s was back after %v", path, times)

@@ -82,7 +82,7 @@ func runSecondAgent(t *testing.T, s *runSite) {
 		t.Errorf("the second agent wrote %v times", writes)
 	}
 
-	s.mendHost()
+	s.fixHost()
 	s.start("--taint")
 	s.awaitTaint(false)
 }

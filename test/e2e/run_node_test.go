@@ -106,10 +106,10 @@ func runFaultAndRecovery(t *testing.T, s *runSite) {
 		t.Error("/healthz follows the host's health")
 	}
 
-	mended := time.Now()
-	s.mendHost()
+	fixed := time.Now()
+	s.fixHost()
 	s.await(runReady, corev1.ConditionTrue)
-	if early := time.Since(mended); early < 5*time.Second {
+	if early := time.Since(fixed); early < 5*time.Second {
 		t.Errorf("the recovery was published after only %v", early)
 	}
 	s.wantLabel("true")
@@ -134,7 +134,8 @@ func runRestart(t *testing.T, s *runSite) {
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
 		a.Signal(signal)
 		a.Wait()
-		time.Sleep(1100 * time.Millisecond) // the API's times are in seconds, so any transition would now show
+		// The API's times are in seconds, so only then would a transition show.
+		lab.Eventually(t, "the next second", func() bool { return time.Since(before.LastHeartbeatTime.Time) > time.Second })
 		a = s.start()
 		var after corev1.NodeCondition
 		a.Await("a heartbeat", func() bool {
@@ -153,7 +154,7 @@ func runRestart(t *testing.T, s *runSite) {
 
 	// A restart in a healthy moment of a fault that flaps must not cut the wait short.
 	a.stop(t)
-	s.mendHost()
+	s.fixHost()
 	started := time.Now()
 	s.start()
 	s.await(runReady, corev1.ConditionTrue)
@@ -165,13 +166,14 @@ func runRestart(t *testing.T, s *runSite) {
 func runFlapping(t *testing.T, s *runSite) {
 	a := s.start()
 	s.await(runReady, corev1.ConditionTrue)
+	pace := time.NewTicker(time.Second)
 	for start := time.Now(); time.Since(start) < time.Minute; {
 		s.breakHost()
 		a.awaitStatus("dirs.state", lab.Fail)
-		time.Sleep(time.Second)
-		s.mendHost()
+		<-pace.C
+		s.fixHost()
 		a.awaitStatus("dirs.state", lab.OK)
-		time.Sleep(time.Second)
+		<-pace.C
 	}
 	s.wantLabel("false")
 	writes := s.nodeWrites() - 1
@@ -246,7 +248,7 @@ func runConcurrentWriters(t *testing.T, s *runSite) {
 	})
 	s.breakHost()
 	s.awaitTaint(true)
-	s.mendHost()
+	s.fixHost()
 	s.awaitTaint(false)
 	finish()
 	a.stop(t)
@@ -306,7 +308,7 @@ func runTaintRefused(t *testing.T, s *runSite) {
 	a := s.start("--taint")
 	a.AwaitOutput(`permission to patch nodes"`)
 	s.await(runReady, corev1.ConditionFalse)
-	s.mendHost()
+	s.fixHost()
 	s.await(runReady, corev1.ConditionTrue)
 	a.stop(t)
 

@@ -88,7 +88,7 @@ func runLockHeld(t *testing.T, s *runSite) {
 	s.awaitEvent("DirectoryMissing", 1)
 	lab.Eventually(t, "the label to be false", func() bool { return s.api.GetNode(s.name).Labels[runLabel] == "false" })
 	holder.Kill()
-	s.mendHost() // which wakes the check, in case the wait is over
+	s.fixHost() // which wakes the check, in case the wait is over
 	s.await(runReady, corev1.ConditionTrue)
 	a.stop(t)
 }

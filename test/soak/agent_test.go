@@ -46,7 +46,7 @@ func (a *agent) stop() {
 	}
 }
 
-// paused keeps the agent from mending the first half of a fault before the second is in place.
+// paused keeps the agent from repairing the first half of a fault before the second is in place.
 func (a *agent) paused(do func()) {
 	a.Signal(syscall.SIGSTOP)
 	a.Await("the agent to stop", func() bool {

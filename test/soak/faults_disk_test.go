@@ -26,11 +26,11 @@ var diskFaults = []*fault{
 		},
 	},
 	{
-		name: "the state disk is read-only", shows: statuses{"dirs.state": lab.Fail}, needs: []string{"config.file"},
+		name: "the state disk is read-only", shows: statuses{"dirs.state": lab.Fail, "disk.space": lab.Fail}, needs: []string{"config.file"},
 		inject: func(c *campaign) func() { return c.remountReadOnly(stateDisk) },
 	},
 	{
-		name: "the logs are read-only", shows: statuses{"logs.dirs": lab.Fail}, upsets: []string{"logs.size"},
+		name: "the logs are read-only", shows: statuses{"logs.dirs": lab.Fail, "disk.space": lab.Fail}, upsets: []string{"logs.size"},
 		inject: func(c *campaign) func() {
 			// The kernel refuses to remount a disk that has writers, so a mount covers it.
 			c.Must("mount", "--bind", "-o", "ro", qemuLogs, qemuLogs)

@@ -31,7 +31,7 @@ type fault struct {
 	upsets []string
 	// needs are further checks, or other things, that no fault of the same round may use.
 	needs []string
-	// repair names what the agent has to mend.
+	// repair names what the agent has to repair.
 	repair    string
 	endsAgent bool
 }

@@ -51,7 +51,7 @@ func newSite(t *testing.T) *site {
 	s.Sh("mkdir -p /etc/kubernetes /opt/cni; ln -s " + lab.CNIBinDir + " /opt/cni/bin")
 	s.Install("./test/soak/internal/hungfs")
 
-	// These describe the real machine's kernel, which the lab can neither choose nor mend.
+	// These describe the real machine's kernel, which the lab can neither choose nor fix.
 	skip := "kernel,net.vhost"
 	if !lab.HasKVM() {
 		skip += ",kvm"

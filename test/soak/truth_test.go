@@ -20,11 +20,14 @@ const (
 var groups = map[string][]string{
 	"KVMProblem":         {"kvm", "kernel"},
 	"LibvirtProblem":     {"libvirt", "vms"},
-	"VMHostSetupProblem": {"config", "dirs", "mounts", "flexvolume"},
+	"VMHostSetupProblem": {"config", "dirs", "mounts", "flexvolume", "agent", "site"},
 	"VMNetworkProblem":   {"net", "netns", "cni", "sriov"},
 	"VMStorageProblem":   {"logs", "disk", "images"},
 	"VMRuntimeProblem":   {"runtime"},
 }
+
+// warnOnly are the checks that a fault can blind, and whose unknown changes no condition.
+var warnOnly = []string{"images.store", "logs.size"}
 
 func conditionOf(check string) string {
 	group, _, _ := strings.Cut(check, ".")
@@ -87,7 +90,7 @@ func (c *campaign) awaitConditions(faults []*fault) (raised conditions) {
 		for id, status := range shows {
 			switch got := all[conditionOf(id)]; {
 			case status == lab.Fail && (got.Status != corev1.ConditionTrue || !strings.Contains(got.Message, id) || ready != corev1.ConditionFalse || label != "false"),
-				status == lab.Unknown && (got.Status == corev1.ConditionFalse || ready == corev1.ConditionTrue):
+				status == lab.Unknown && !slices.Contains(warnOnly, id) && (got.Status == corev1.ConditionFalse || ready == corev1.ConditionTrue):
 				return fmt.Sprintf("%s is %s, but %s is %s and the label %q, with %v", id, status, readyCondition, ready, label, got)
 			case status == lab.Fail:
 				raised[conditionOf(id)] = got
