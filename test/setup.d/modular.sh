@@ -23,7 +23,7 @@ part_modular() {
 	unpack "$dir/root" "${options[@]}" \
 		libvirt{0,-common,-clients,-daemon-common,-daemon-driver-qemu,-daemon-driver-secret}/bookworm-backports
 	(cd "$dir" && apt-get -qq "${options[@]}" source --download-only --tar-only libvirt)
-	tar -xf "$dir"/libvirt_*.orig.tar.xz -C "$dir/source" --strip-components=1 --exclude='*/tests/*' --exclude='*.po'
+	tar -xf "$dir"/libvirt_*.orig.tar.xz -C "$dir/source" --strip-components=1 --exclude='*/tests/*'
 	build_modular_daemons "$dir/source" "$dir/root" >"$dir/log" 2>&1 || die "$(tail -n 30 "$dir/log")"
 	mv "$dir/root" "$cache/modular"
 }
