@@ -161,12 +161,12 @@ type imageList struct {
 
 func listImages(ctx context.Context, e *env.Env, out imagesOutput, _ []string) error {
 	var list imageList
-	answer, err := e.Libvirt.Probe(ctx, e.LibvirtURI(ctx), e.Timeout)
+	domains, err := e.Libvirt.DomainStates(ctx)
 	if err != nil {
 		list.LibvirtError = err.Error()
 		out.warn("libvirt does not answer, so VMs are shown by their UUIDs: " + list.LibvirtError)
 	}
-	if list.Images, err = images.List(ctx, e, answer.Domains); err != nil {
+	if list.Images, err = images.List(ctx, e, domains); err != nil {
 		err = fmt.Errorf("the list is incomplete: %w", err)
 	}
 	return cmp.Or(printRows(out, list, imageRows), err)

@@ -7,7 +7,6 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
-	"virtlet-agent/internal/libvirt"
 )
 
 // Checks returns the package's checks.
@@ -17,8 +16,5 @@ func Checks(e *env.Env) []*check.Check {
 
 // daemonPaths returns the files that a daemon creates when it starts.
 func daemonPaths(e *env.Env) func(context.Context) []string {
-	return func(ctx context.Context) []string {
-		sockets, _ := libvirt.Sockets(e.Host, e.LibvirtURI(ctx)) // libvirt.connection reports a URI without any
-		return append(sockets, libvirt.DriverLock)
-	}
+	return func(ctx context.Context) []string { return e.Libvirt.Paths(ctx) }
 }

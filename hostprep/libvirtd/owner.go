@@ -2,22 +2,26 @@ package libvirtd
 
 import (
 	"context"
+	"slices"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 const (
-	maskHostUnits = "`systemctl mask --now libvirtd.service libvirtd{,-ro,-admin}.socket virtqemud.service virtqemud{,-ro,-admin}.socket`"
-	yieldToPod    = "on the host, run " + maskHostUnits + ", then restart libvirt's container; if the host's daemon is the intended one, use --profile libvirt"
+	maskHostUnits = "`systemctl mask --now libvirtd.service libvirtd{,-ro,-admin}.socket " +
+		"virtqemud.service virtqemud{,-ro,-admin}.socket`"
+	yieldToPod = "on the host, run " + maskHostUnits + ", then restart libvirt's container; " +
+		"if the host's daemon is the intended one, use --profile libvirt"
 )
 
 var (
 	daemonsCompete = check.Reason{
 		Name: "DaemonsCompete", Status: check.StatusFail,
 		Means:  "two daemons use the same directories, and so take each other's sockets and VMs",
-		Remedy: "stop the daemon that does not belong here, and restart the other so that it binds its sockets anew; for the host's, that is " + maskHostUnits,
+		Remedy: "stop the daemon that does not belong here, and restart the other so that it binds its sockets again",
 	}
 	hostDaemon = check.Reason{
 		Name: "HostDaemonRunning", Status: check.StatusWarn,
@@ -31,8 +35,9 @@ var (
 	}
 	straySocket = check.Reason{
 		Name: "StrayModularSocket", Status: check.StatusWarn,
-		Means:  "the daemon is libvirtd, but virtqemud's socket exists, and virsh and other clients prefer that one",
-		Remedy: "run `systemctl mask --now virtqemud{,-ro,-admin}.socket` if the host has those units, and remove the socket if it stays",
+		Means: "the daemon is libvirtd, but virtqemud's socket exists, and virsh and other clients prefer that one",
+		Remedy: "run `systemctl mask --now virtqemud{,-ro,-admin}.socket` if the host has those units, " +
+			"and remove the socket if it stays",
 	}
 )
 
@@ -42,22 +47,21 @@ func owner(e *env.Env) *check.Check {
 		Holds: "no two libvirt daemons compete for the node",
 		Why: "A second daemon on the same directories takes over the sockets, or fails on the first one's lock, and each can stop the other's VMs. " +
 			"The usual cause is the distribution's libvirt package on a node whose libvirtd belongs in a pod.",
-		Reasons: []check.Reason{daemonsCompete, hostDaemon, hostSocket, straySocket},
-		Wake:    check.Wake{Paths: daemonPaths(e)},
-		Inspect: func(ctx context.Context) check.Result { return inspectOwner(ctx, e) },
+		Reasons:  []check.Reason{daemonsCompete, hostDaemon, hostSocket, straySocket},
+		Requires: profile.Libvirt,
+		Live:     true,
+		Wake:     check.Wake{Paths: daemonPaths(e)},
+		Inspect:  func(ctx context.Context) check.Result { return inspectOwner(ctx, e) },
 	}
 }
 
 func inspectOwner(ctx context.Context, e *env.Env) check.Result {
-	if !e.Host.Live() {
-		return check.NotLive()
-	}
 	daemons, err := libvirt.Daemons(ctx, e.Host)
 	if err != nil {
 		return check.CannotLook(err)
 	}
 	if len(daemons) > 1 {
-		return rivals(daemons)
+		return rivals(e.Profile, daemons)
 	}
 	healthy := check.OK("no daemon is running, so none competes")
 	var findings []check.Result
@@ -87,7 +91,7 @@ func hostIntrusions(ctx context.Context, e *env.Env, daemons []libvirt.Daemon) [
 	return findings
 }
 
-func rivals(daemons []libvirt.Daemon) check.Result {
+func rivals(p *profile.Profile, daemons []libvirt.Daemon) check.Result {
 	names, certain := make([]string, len(daemons)), 0
 	for i, d := range daemons {
 		if !d.Doubtful {
@@ -100,5 +104,9 @@ func rivals(daemons []libvirt.Daemon) check.Result {
 	if certain < 2 {
 		return check.NoPrivilege.Found("only root can see whether these daemons use the same directories: %s", check.List(names))
 	}
-	return daemonsCompete.Found("these daemons use the same directories: %s", check.List(names))
+	r := daemonsCompete.Found("these daemons use the same directories: %s", check.List(names))
+	if p.InPod() && slices.ContainsFunc(daemons, func(d libvirt.Daemon) bool { return d.OnHost }) {
+		return r.WithRemedy("%s", yieldToPod)
+	}
+	return r
 }

@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/libvirt"
 )
 
 const (
@@ -79,11 +78,10 @@ func (k *keeper) withoutDomain(ctx context.Context, logs []*log) ([]*log, error)
 	// Virtlet's versions tie a console to its domain in different elements, so any mention counts.
 	mentioned := map[string]bool{}
 	for _, d := range domains {
-		xml, err := k.env.Libvirt.DomainXML(ctx, d)
-		if err != nil && !errors.Is(err, libvirt.ErrNotFound) {
-			return nil, err
+		if d.Err != nil {
+			return nil, fmt.Errorf("domain %s: %w", d.Name, d.Err)
 		}
-		for word := range strings.FieldsFuncSeq(xml, func(r rune) bool { return strings.ContainsRune(`/'"<>=,`, r) }) {
+		for word := range strings.FieldsFuncSeq(d.XML, func(r rune) bool { return strings.ContainsRune(`/'"<>=,`, r) }) {
 			mentioned[word] = true
 		}
 	}

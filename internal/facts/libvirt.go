@@ -2,27 +2,84 @@ package facts
 
 import (
 	"context"
-	"sync"
+	"sync/atomic"
 
+	"libvirt.org/go/libvirtxml"
+
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
 type libvirtFacts struct {
-	// Libvirt is connected by libvirt.connection alone. A check that uses it runs after that one.
-	Libvirt *libvirt.Client
+	// Libvirt connects when it is first used. Checks prefer the methods below, which also wake them.
+	Libvirt     *libvirt.Client
+	unsubscribe context.CancelFunc
 
-	qemuMu sync.Mutex
-	qemu   User
-	// qemuAsked is the number of the connection that qemu came from, or 0.
-	qemuAsked int
+	daemon   signalledFact
+	domains  libvirtReading[[]libvirt.Domain]
+	pools    libvirtReading[[]libvirt.Pool]
+	networks libvirtReading[[]libvirt.Network]
+
+	lastQEMUUser atomic.Pointer[User]
 }
 
-func (f *Facts) openLibvirt(bool) { f.Libvirt = libvirt.New(f.host, f.options.Profile.InPod()) }
+// A signalledFact is a fact whose changes libvirt announces.
+type signalledFact struct {
+	check.Fact
+	changed chan struct{}
+}
+
+func (s *signalledFact) signal() {
+	select {
+	case s.changed <- struct{}{}:
+	default:
+	}
+}
+
+// A libvirtReading is made once in a pass.
+type libvirtReading[T any] struct {
+	signalledFact
+	ofPass memo.Key[T]
+}
+
+func (r *libvirtReading[T]) get(ctx context.Context, f *Facts, read func(context.Context) (T, error)) (T, error) {
+	f.WatchLibvirt(ctx)
+	r.Read(ctx)
+	return r.ofPass.Get(ctx, func() (T, error) { return read(ctx) })
+}
+
+func (f *Facts) openLibvirt(connect bool) {
+	f.Libvirt = libvirt.New(f.host, libvirt.Options{
+		URI:     f.LibvirtURI,
+		Timeout: f.options.Timeout,
+		InPod:   f.options.Profile.InPod(),
+		Offline: !connect || !f.host.Live() || !f.options.Profile.Has(profile.Libvirt),
+	})
+	facts := map[libvirt.ChangeKind]*signalledFact{
+		libvirt.Connected: &f.daemon, libvirt.Disconnected: &f.daemon, libvirt.Missed: &f.daemon,
+		libvirt.DomainChanged:  &f.domains.signalledFact,
+		libvirt.PoolChanged:    &f.pools.signalledFact,
+		libvirt.NetworkChanged: &f.networks.signalledFact,
+	}
+	for _, fact := range facts {
+		fact.changed = make(chan struct{}, 1)
+		fact.Wake.Signal = fact.changed
+	}
+	f.daemon.Wake.Paths = f.Libvirt.Paths
+
+	var subscribed context.Context
+	subscribed, f.unsubscribe = context.WithCancel(context.Background())
+	f.Libvirt.Subscribe(subscribed, func(change libvirt.Change) { facts[change.Kind].signal() })
+}
 
 // Close ends the connection to libvirt.
-func (f *Facts) Close() { f.Libvirt.Close() }
+func (f *Facts) Close() {
+	f.unsubscribe()
+	f.Libvirt.Close()
+}
 
 // LibvirtURI returns the URI at which the deployment reaches libvirt.
 func (f *Facts) LibvirtURI(ctx context.Context) string {
@@ -35,39 +92,50 @@ func (f *Facts) LibvirtURI(ctx context.Context) string {
 	return libvirt.SystemURI
 }
 
-// daemonQEMUUser returns the user that a connected libvirtd runs QEMU as. It
-// never dials. While the daemon is away its last word stands, so that a restart
-// does not get some default user a grant.
-func (f *Facts) daemonQEMUUser(ctx context.Context) (User, error) {
-	f.qemuMu.Lock()
-	defer f.qemuMu.Unlock()
-	err := ErrNoQEMUUser
-	if connection := f.Libvirt.Connections(); connection != f.qemuAsked {
-		var user User
-		if user, err = f.askQEMUUser(ctx); err == nil {
-			f.qemu, f.qemuAsked = user, connection
-		}
-	}
-	if f.qemuAsked == 0 {
-		return User{}, err
-	}
-	return f.qemu, nil
+// WatchLibvirt makes the calling check run again when the daemon comes or goes. It does not connect.
+// Each reading below includes it.
+func (f *Facts) WatchLibvirt(ctx context.Context) { f.daemon.Read(ctx) }
+
+// Domains returns all domains, running or only defined. Each may have an error of its own.
+func (f *Facts) Domains(ctx context.Context) ([]libvirt.Domain, error) {
+	return f.domains.get(ctx, f, f.Libvirt.Domains)
 }
 
-func (f *Facts) askQEMUUser(ctx context.Context) (User, error) {
+// Pools returns libvirt's storage pools.
+func (f *Facts) Pools(ctx context.Context) ([]libvirt.Pool, error) {
+	return f.pools.get(ctx, f, f.Libvirt.Pools)
+}
+
+// Networks returns libvirt's networks.
+func (f *Facts) Networks(ctx context.Context) ([]libvirt.Network, error) {
+	return f.networks.get(ctx, f, f.Libvirt.Networks)
+}
+
+// Capabilities returns what libvirt says of the host and its emulators.
+func (f *Facts) Capabilities(ctx context.Context) (*libvirtxml.Caps, error) {
+	f.WatchLibvirt(ctx)
+	return f.Libvirt.Capabilities(ctx)
+}
+
+// daemonQEMUUser returns the user that libvirtd runs QEMU as. While the daemon is away, its last answer stands,
+// so that a restart does not get some default user a grant.
+func (f *Facts) daemonQEMUUser(ctx context.Context) (User, error) {
+	f.WatchLibvirt(ctx)
 	uid, gid, err := f.Libvirt.QEMUAccount(ctx)
-	if err != nil {
+	daemons, _ := libvirt.Daemons(ctx, f.host)
+	if last := f.lastQEMUUser.Load(); last != nil && (err != nil || len(daemons) != 1) {
+		return *last, nil
+	} else if err != nil {
 		return User{}, ErrNoQEMUUser
 	}
 	// libvirt takes supplementary groups from its own account files, not the host's.
 	user, err := numericUser(uid, gid)
-	if daemons, _ := libvirt.Daemons(ctx, f.host); len(daemons) == 1 {
-		root := daemons[0].Root()
-		if daemons[0].OnHost {
-			root = f.host // which an ordinary user can read too
-		}
-		user, err = lookUpUser(root, uid, gid)
+	if len(daemons) == 1 {
+		user, err = lookUpUser(daemons[0].Files(f.host), uid, gid)
 	}
 	user.Source = "libvirtd"
+	if err == nil {
+		f.lastQEMUUser.Store(&user)
+	}
 	return user, err
 }

@@ -1,42 +1,59 @@
-// Package libvirt is the agent's only door to libvirt. It finds the daemon,
-// keeps one connection to it, and hides the binding, which speaks libvirt's
-// protocol in pure Go.
+// Package libvirt is the agent's only way to libvirt. It finds the daemon, keeps one connection to it, decodes its
+// XML, and hides the binding, which speaks libvirt's protocol in pure Go.
 package libvirt
 
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	rpc "github.com/digitalocean/go-libvirt"
+
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
 )
 
-// A Client keeps one connection to the daemon. Only Probe dials; the other
-// methods use the connection that the last probe found to work.
+// Options configure a Client.
+type Options struct {
+	// URI returns the daemon's URI, which may change.
+	URI func(context.Context) string
+	// Timeout is the deadline of one check. The client's own limits follow from it.
+	Timeout time.Duration
+	// InPod says that the daemon belongs in a pod. The client then avoids a socket that would start one on the host.
+	InPod bool
+	// Offline makes every call fail. It is for a command that runs before the daemon, and must not start it.
+	Offline bool
+}
+
+// A Client keeps one connection to the daemon, which it makes when a method first needs it.
+// Callers share what it returns, and must not change it.
 type Client struct {
-	host    *host.Host
-	inPod   bool
-	changed chan struct{}
+	host        *host.Host
+	options     Options
+	changed     chan struct{}
+	subscribers sync.Map               // its keys are *subscriber
+	dialled     atomic.Pointer[socket] // the socket of the connection, or the one that is being tried
 
-	mu       sync.Mutex
-	uri      string
-	conn     *conn  // nil, or in any state from dialled to ended
-	proven   *conn  // the last one that answered a probe
-	pending  *probe // the probe that the daemon has yet to answer
-	sessions int    // how many connections have been proven
+	mu          sync.Mutex
+	closed      bool
+	uri         string
+	conn        *conn // nil, or open
+	proven      *conn // the last one that answered a ping
+	connections int   // how many have been proven
+	ping        *request[*conn]
+	cancelPing  context.CancelFunc
 }
 
-// New returns a client that has not dialled yet. Where the daemon belongs in a
-// pod, it never dials a socket that would start one on the host.
-func New(h *host.Host, inPod bool) *Client {
-	return &Client{host: h, inPod: inPod, changed: make(chan struct{}, 1)}
+// New returns a client that has not connected yet.
+func New(h *host.Host, options Options) *Client {
+	return &Client{host: h, options: options, changed: make(chan struct{}, 1)}
 }
 
-// Changed gets a value when a probe would now find something new: the
-// connection has ended, or a silent daemon has answered. It has one receiver.
+// Changed gets a value when Probe would now find something new: the connection has ended, or a late answer has come.
+// It has one receiver. Others use Subscribe.
 func (c *Client) Changed() <-chan struct{} {
 	if c == nil {
 		return nil // checks that are only described have no client
@@ -55,121 +72,81 @@ func (c *Client) signal() {
 func (c *Client) Connections() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.sessions
+	return c.connections
 }
 
-// Close says goodbye to the daemon, and ends all calls.
-func (c *Client) Close() {
-	c.mu.Lock()
-	old := c.conn
-	if c.pending != nil {
-		c.pending.cancel()
+// Paths returns the host's files that change when a daemon comes or goes.
+func (c *Client) Paths(ctx context.Context) []string {
+	uri := c.options.URI(ctx)
+	paths, _, _ := socketsOf(c.host, uri) // Probe reports a URI without any
+	if c.working() == nil {
+		paths, _ = Sockets(ctx, c.host, uri)
 	}
-	c.conn, c.pending = nil, nil
-	c.mu.Unlock()
-	if old != nil {
-		old.close()
-	}
-}
-
-// working returns the connection, unless the daemon is known not to answer on it.
-func (c *Client) working() (*conn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.conn == nil || c.conn != c.proven || c.conn.wire.hasEnded() || c.pending != nil && c.pending.overdue {
-		return nil, errNotConnected
+	if c.proven != nil && !slices.Contains(paths, c.proven.socket.path) {
+		paths = append(paths, c.proven.socket.path)
 	}
-	return c.conn, nil
+	return append(paths, DriverLock)
 }
 
-// connect tries the URI's sockets until it finds one with a daemon behind it.
-func (c *Client) connect(ctx context.Context, uri string) (*conn, error) {
-	paths, err := Sockets(c.host, uri)
-	if err != nil {
-		return nil, err
-	}
-	sockets, err := findSockets(ctx, c.host, paths)
-	if err != nil {
-		return nil, err
-	}
-	failure := fmt.Errorf("%s: %w", paths[0], ErrAbsent)
-	for _, s := range sockets {
-		switch cn, err := c.connectEither(ctx, s); {
-		case errors.Is(err, ErrAbsent):
-		case errors.Is(err, ErrRefused), errors.Is(err, ErrActivated):
-			if !errors.Is(failure, ErrRefused) {
-				failure = err
-			}
-		default:
-			return cn, err // something is there, and the next socket could activate its rival
-		}
-	}
-	return nil, failure
-}
-
-// connectEither chooses between a socket and its read-only twin. Root prefers
-// the one through which VMs are started. Others prefer the twin, on which
-// polkit does not prompt for a password.
-func (c *Client) connectEither(ctx context.Context, s *socket) (*conn, error) {
-	twin, err := findSocket(c.host, s.path+readOnly)
-	if err != nil {
-		return c.connectTo(ctx, s)
-	}
-	if os.Geteuid() != 0 {
-		s, twin = twin, s
-	}
-	cn, err := c.connectTo(ctx, s)
-	if errors.Is(err, ErrDenied) {
-		if cn, err := c.connectTo(ctx, twin); err == nil {
-			return cn, nil
-		}
-	}
-	return cn, err
-}
-
-func (c *Client) connectTo(ctx context.Context, s *socket) (*conn, error) {
-	cn, err := c.dial(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	// From here on, Close can end a handshake that hangs.
+// Close ends the connection and all calls, for good.
+func (c *Client) Close() {
 	c.mu.Lock()
-	if err = ctx.Err(); err == nil {
-		c.conn = cn
-	}
+	c.closed = true
 	c.mu.Unlock()
-	if err == nil {
-		err = cn.open()
+	c.disconnect()
+}
+
+func (c *Client) disconnect() {
+	c.mu.Lock()
+	cn := c.conn
+	if c.ping != nil {
+		c.cancelPing()
 	}
+	c.conn, c.ping = nil, nil
+	c.mu.Unlock()
+	if cn != nil {
+		cn.close()
+	}
+}
+
+// working returns the connection, or nil if there is none on which the daemon is known to answer.
+func (c *Client) working() *conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.conn == nil || c.conn != c.proven || c.conn.wire.hasEnded() || c.ping.isStuck() {
+		return nil
+	}
+	return c.conn
+}
+
+// followURI disconnects if a new client would now reach another daemon, and returns the URI.
+func (c *Client) followURI(ctx context.Context) string {
+	uri := c.options.URI(ctx)
+	c.mu.Lock()
+	moved, inUse := uri != c.uri, c.conn != nil || c.ping.open()
+	c.uri = uri
+	c.mu.Unlock()
+	if s := c.dialled.Load(); moved || inUse && s != nil && s.replaced(c.host) {
+		c.disconnect()
+	}
+	return uri
+}
+
+// connection returns the connection, and makes one if need be. It leaves the caller half of its time.
+func (c *Client) connection(ctx context.Context) (*conn, error) {
+	uri := c.followURI(ctx)
+	if cn := c.working(); cn != nil {
+		return cn, nil
+	}
+	ctx, cancel := stall.WithTimeout(ctx, c.options.Timeout/2)
+	defer cancel()
+	cn, err := c.awaitPing(ctx, uri)
 	if err != nil {
-		c.drop(cn)
-		return nil, fmt.Errorf("%s: %w", s.path, err)
+		return nil, &connectionError{err}
 	}
 	return cn, nil
-}
-
-const (
-	// A socket that is younger than this may be between bind and listen.
-	youngSocket = 2 * time.Second
-	listenWait  = 100 * time.Millisecond
-)
-
-func (c *Client) dial(ctx context.Context, s *socket) (*conn, error) {
-	if c.inPod {
-		if held, err := s.heldBySystemd(ctx, c.host); err != nil {
-			return nil, err
-		} else if held {
-			return nil, fmt.Errorf("systemd holds %s, and %w", s.path, ErrActivated)
-		}
-	}
-	stream, err := s.dial(c.host)
-	if errors.Is(err, ErrRefused) && time.Since(s.info.ModTime()).Abs() < youngSocket {
-		time.AfterFunc(listenWait, c.signal) // listening changes no file, so no watch would tell
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", s.path, err)
-	}
-	return newConn(s, stream), nil
 }
 
 func (c *Client) drop(cn *conn) {
@@ -179,4 +156,43 @@ func (c *Client) drop(cn *conn) {
 	}
 	c.mu.Unlock()
 	cn.close()
+}
+
+// callDriver is withDriver for calls that need nothing but the binding.
+func callDriver[T any](ctx context.Context, c *Client, d driver, do func(*rpc.Libvirt) (T, error)) (T, error) {
+	return withDriver(ctx, c, d, func(cn *conn) (T, error) { return call(ctx, cn, do) })
+}
+
+// A driver is a part of libvirt that may run in a daemon of its own, or fail on its own.
+type driver int
+
+const (
+	qemuDriver driver = iota
+	capabilitiesDriver
+	secretDriver
+	storageDriver
+	networkDriver
+)
+
+// withDriver calls use with the connection. If a driver that has worked on it now seems cut off, it does so once more
+// with a new connection.
+//
+// virtqemud and virtproxyd pass calls on to other daemons, over one connection for each client and driver.
+// If such a daemon restarts, they never connect to it again for that client.
+func withDriver[T any](ctx context.Context, c *Client, d driver, use func(*conn) (T, error)) (value T, err error) {
+	for range 2 {
+		var cn *conn
+		if cn, err = c.connection(ctx); err != nil {
+			break
+		}
+		if value, err = use(cn); err == nil || errors.Is(err, ErrNotFound) {
+			cn.drivers.Store(d, nil)
+			break
+		}
+		if _, worked := cn.drivers.Load(d); !errors.Is(err, ErrHungUp) && (!worked || !errors.Is(err, errTransport)) {
+			break
+		}
+		c.drop(cn)
+	}
+	return value, err
 }

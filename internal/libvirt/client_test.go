@@ -1,8 +1,10 @@
 package libvirt
 
 import (
+	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"os"
 	"path/filepath"
@@ -12,6 +14,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"libvirt.org/go/libvirtxml"
 
 	"virtlet-agent/internal/host"
 	"virtlet-agent/test/lab"
@@ -47,7 +51,11 @@ func serve(t *testing.T, name string, handle func(net.Conn)) *Client {
 	}()
 	h, err := host.Open(root)
 	check(t, err)
-	c := New(h, false)
+	return newClient(t, h, lab.Patience)
+}
+
+func newClient(t *testing.T, h *host.Host, timeout time.Duration) *Client {
+	c := New(h, Options{URI: func(context.Context) string { return SystemURI }, Timeout: timeout})
 	t.Cleanup(c.Close)
 	return c
 }
@@ -64,7 +72,7 @@ func TestWhatIsNotLibvirtIsAHangUpAndNoCrash(t *testing.T) {
 				_, _ = stream.Read(make([]byte, 64))
 				_, _ = io.WriteString(stream, reply)
 			})
-			if _, err := c.Probe(t.Context(), SystemURI, lab.Patience); !errors.Is(err, ErrHungUp) {
+			if _, err := c.Probe(t.Context()); !errors.Is(err, ErrHungUp) {
 				t.Errorf("got %v", err)
 			}
 		})
@@ -77,18 +85,37 @@ func TestASilentDaemonIsAskedOnlyOnce(t *testing.T) {
 		dials.Add(1)
 		_, _ = io.Copy(io.Discard, stream)
 	})
-	if _, err := c.Domains(t.Context()); !errors.Is(err, errNotConnected) {
-		t.Errorf("before any probe, Domains gave %v", err)
-	}
+	c.options.Timeout = time.Millisecond
 	silent := 0
 	lab.Eventually(t, "five probes that find silence", func() bool {
-		if _, err := c.Probe(t.Context(), "qemu+unix:///system?socket=/var/run/libvirt/virtqemud-sock", time.Millisecond); errors.Is(err, ErrSilent) {
+		if _, err := c.Probe(t.Context()); errors.Is(err, ErrSilent) {
 			silent++
 		}
 		return silent >= 5 && dials.Load() > 0
 	})
-	if _, err := c.Domains(t.Context()); !errors.Is(err, errNotConnected) || dials.Load() != 1 {
+	c.options.Timeout = lab.Patience
+	if _, err := c.Domains(t.Context()); !errors.Is(err, ErrSilent) || dials.Load() != 1 {
 		t.Errorf("after %d dials, Domains gave %v", dials.Load(), err)
+	}
+}
+
+func TestAnOfflineClientWakesNoDaemon(t *testing.T) {
+	c := serve(t, classicSocket, func(net.Conn) { t.Error("it has connected") })
+	c.options.Offline = true
+	if _, _, err := c.QEMUAccount(t.Context()); !errors.Is(err, errOffline) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestConfIsReadAsLibvirtDoes(t *testing.T) {
+	got := parseConf("#max_clients = 1\r\nmax_clients=20 # was = 5\r\nmax_clients = 30\n" +
+		"dir = '/a #b' ; empty = \"\"\nnone = [ ]\nacl = [\n \"/dev/null\", # \"/dev/kvm\",\n \"]\",\n]\n" +
+		`long = """a "b" = c"""` + "\ncut =")
+	want := Conf{
+		"max_clients": {"20"}, "dir": {"/a #b"}, "empty": {""}, "none": nil, "acl": {"/dev/null", "]"}, "long": {`a "b" = c`},
+	}
+	if !maps.EqualFunc(got, want, slices.Equal) {
+		t.Errorf("got %q", got)
 	}
 }
 
@@ -105,7 +132,7 @@ func TestURIsNameTheirSocketsOrAreRefused(t *testing.T) {
 		"qemu+ssh://me:hunter2@there/system": nil,
 		"qemu://me:hunter2@%zz/system":       nil,
 	} {
-		got, err := Sockets(h, uri)
+		got, err := Sockets(t.Context(), h, uri)
 		if !slices.Equal(got, want) || errors.Is(err, ErrOtherURI) != (want == nil) || err != nil && strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %q, %v", uri, got, err)
 		}
@@ -115,10 +142,15 @@ func TestURIsNameTheirSocketsOrAreRefused(t *testing.T) {
 func TestQEMUAccountIsThatOfTheDACModel(t *testing.T) {
 	const apparmor = "<secmodel><model>apparmor</model><baselabel type='kvm'>x:y</baselabel></secmodel>"
 	const dac = "<secmodel><model>dac</model><doi>0</doi><baselabel type='kvm'>+107:+36</baselabel></secmodel>"
-	if uid, gid, err := parseQEMUAccount("<capabilities><host>" + apparmor + dac + "</host></capabilities>"); uid != "107" || gid != "36" {
+	account := func(models string) (uid, gid string, err error) {
+		caps, err := decode[libvirtxml.Caps]("<capabilities><host>" + models + "</host></capabilities>")
+		check(t, err)
+		return qemuAccount(caps)
+	}
+	if uid, gid, err := account(apparmor + dac); uid != "107" || gid != "36" {
 		t.Errorf("got %q, %q, %v", uid, gid, err)
 	}
-	if _, _, err := parseQEMUAccount(apparmor); err == nil {
+	if _, _, err := account(apparmor); err == nil {
 		t.Error("an account was found where there is none")
 	}
 }
@@ -149,7 +181,7 @@ func TestTwoHundredReconnectsLeakNothing(t *testing.T) {
 	}
 	probe := func() {
 		t.Helper()
-		answer, err := c.Probe(t.Context(), SystemURI, lab.Patience)
+		answer, err := c.Probe(t.Context())
 		check(t, err)
 		if len(answer.Domains) != 1 || answer.Domains[0].Running || answer.Domains[0].State != "shutoff" {
 			t.Fatalf("domains: %+v", answer.Domains)
@@ -177,14 +209,4 @@ func TestTwoHundredReconnectsLeakNothing(t *testing.T) {
 	lab.Eventually(t, "goroutines and descriptors to be as few as before", func() bool {
 		return runtime.NumGoroutine() <= goroutines+4 && descriptors() <= fds // the lab keeps a few for each daemon
 	})
-
-	domains, err := c.Domains(t.Context())
-	check(t, err)
-	if text, err := c.DomainXML(t.Context(), domains[0]); !strings.Contains(text, "<uuid>"+domains[0].UUID+"</uuid>") {
-		t.Errorf("got %q, %v", text, err)
-	}
-	n.Virsh("undefine", "idle")
-	if _, err := c.DomainXML(t.Context(), domains[0]); !errors.Is(err, ErrNotFound) {
-		t.Errorf("for a domain that has gone: %v", err)
-	}
 }

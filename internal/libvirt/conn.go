@@ -2,31 +2,26 @@ package libvirt
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	rpc "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
 )
 
 const (
-	// maxCalls leaves room for the probe and the goodbye within the five
-	// requests that libvirtd serves at once for one client.
-	maxCalls = 3
-	// goodbyeWait is all that a stopped daemon adds to the agent's exit.
-	goodbyeWait = 500 * time.Millisecond
-
-	// The sizes that libvirt's protocol allows a message.
-	minMessage = 28
-	maxMessage = 32<<20 + 4
+	// maxCalls stays below the five requests that libvirtd serves at once for one client. At five it logs a warning.
+	maxCalls = 4
+	// closeTimeout is all that a stopped daemon adds to the agent's exit.
+	closeTimeout = 500 * time.Millisecond
 )
 
-// A conn is one connection to the daemon. The binding's calls take no deadline,
+// A conn is one connection to the daemon, with all that was read over it. The binding's calls take no deadline,
 // and one set on the socket makes its reader spin, so only closing ends a call.
 type conn struct {
 	socket *socket
@@ -34,21 +29,54 @@ type conn struct {
 	api    *rpc.Libvirt
 	calls  chan struct{} // holds a value for each call that has not returned
 
-	version string // the probe asks once
+	version string
+	// progress is when the daemon last reported that it had started, stopped, defined or undefined a domain.
+	progress atomic.Pointer[time.Time]
+	// drivers has a key for each driver that has answered on this connection.
+	drivers sync.Map
+
+	domains      *domainTable
+	pools        resourceReader[libvirtxml.StoragePool]
+	networks     resourceReader[libvirtxml.Network]
+	capabilities capabilitiesReader
 }
 
-func newConn(s *socket, stream net.Conn) *conn {
-	w := &wire{Conn: stream, ended: make(chan struct{})}
-	return &conn{socket: s, wire: w, api: rpc.NewWithDialer(w), calls: make(chan struct{}, maxCalls)}
+func (c *Client) newConn(s *socket, stream net.Conn) *conn {
+	cn := &conn{socket: s, calls: make(chan struct{}, maxCalls)}
+	cn.wire = newWire(stream, func(change Change) {
+		cn.note(change)
+		c.publish(change)
+	})
+	cn.api = rpc.NewWithDialer(cn.wire)
+	cn.domains = newDomainTable(c, cn)
+	return cn
+}
+
+// note takes in one of the daemon's events, before any subscriber hears of it.
+func (c *conn) note(change Change) {
+	if change.Kind != DomainChanged {
+		return
+	}
+	c.domains.invalidate(change)
+	switch change.Event {
+	case "started", "stopped", "defined", "undefined":
+		c.progress.Store(new(time.Now()))
+	}
 }
 
 // open authenticates, by polkit where the daemon asks for it, and opens the QEMU driver.
-func (c *conn) open() error { return c.explain(c.api.ConnectToURI(rpc.QEMUSystem)) }
+func (c *conn) open() error {
+	err := c.translate(c.api.ConnectToURI(rpc.QEMUSystem))
+	if reply, ok := errors.AsType[*Error](err); ok && c.wire.authRefused.Load() {
+		reply.kind = ErrDenied
+	}
+	return err
+}
 
-// close says goodbye first, or libvirtd would log an end-of-file error.
+// close tells the daemon first, or it would log an end-of-file error.
 func (c *conn) close() {
-	impatient := time.AfterFunc(goodbyeWait, func() { _ = c.wire.Close() })
-	defer impatient.Stop()
+	timer := time.AfterFunc(closeTimeout, func() { _ = c.wire.Close() })
+	defer timer.Stop()
 	_ = c.api.ConnectClose()
 	_ = c.wire.Close()
 }
@@ -67,7 +95,7 @@ func call[T any](ctx context.Context, c *conn, do func(*rpc.Libvirt) (T, error))
 		go func() {
 			value, err := do(c.api)
 			<-c.calls
-			done <- outcome{value, c.explain(err)}
+			done <- outcome{value, c.translate(err)}
 		}()
 	case <-ctx.Done():
 	}
@@ -86,8 +114,8 @@ func (c *conn) do(ctx context.Context, calls func(*rpc.Libvirt) error) error {
 	return err
 }
 
-// explain turns the binding's errors into this package's.
-func (c *conn) explain(err error) error {
+// translate turns the binding's errors into this package's. It goes by codes, as messages are in the daemon's language.
+func (c *conn) translate(err error) error {
 	reply, fromDaemon := errors.AsType[rpc.Error](err)
 	if !fromDaemon {
 		if _, broken := errors.AsType[*net.OpError](err); broken || err != nil && c.wire.hasEnded() {
@@ -99,70 +127,12 @@ func (c *conn) explain(err error) error {
 	switch rpc.ErrorNumber(reply.Code) {
 	case rpc.ErrAuthFailed, rpc.ErrAuthCancelled, rpc.ErrAuthUnavailable, rpc.ErrAccessDenied, rpc.ErrOperationDenied:
 		fault.kind = ErrDenied
-	case rpc.ErrNoDomain, rpc.ErrNoSecret:
+	case rpc.ErrNoDomain, rpc.ErrNoSecret, rpc.ErrNoStoragePool, rpc.ErrNoNetwork:
 		fault.kind = ErrNotFound
-	default:
-		if strings.Contains(reply.Message, "authentication required") { // SASL, which has no code of its own
-			fault.kind = ErrDenied
-		}
+	case rpc.ErrNoSupport:
+		fault.kind = errors.ErrUnsupported
+	case rpc.ErrInternalError, rpc.ErrSystemError, rpc.ErrRPC, rpc.ErrNoConnect, rpc.ErrInvalidConn:
+		fault.kind = errTransport
 	}
 	return fault
-}
-
-// A wire is the stream under the binding. It tells when the stream ends, which
-// the binding can miss during the handshake, and it vets the length of each
-// message, which the binding would allocate, or crash on, unchecked.
-type wire struct {
-	net.Conn
-	ended   chan struct{}
-	endOnce sync.Once
-
-	length []byte // the part of the message's length that is still to be passed on
-	body   int64  // how much of the message follows that
-}
-
-// Dial makes the wire the binding's dialer.
-func (w *wire) Dial() (net.Conn, error) { return w, nil }
-
-func (w *wire) Read(p []byte) (int, error) {
-	n, err := w.read(p)
-	if err != nil {
-		_ = w.Close()
-	}
-	return n, err
-}
-
-func (w *wire) read(p []byte) (int, error) {
-	if len(w.length) == 0 && w.body == 0 {
-		length := make([]byte, 4)
-		if _, err := io.ReadFull(w.Conn, length); err != nil {
-			return 0, err
-		}
-		size := int64(binary.BigEndian.Uint32(length))
-		if size < minMessage || size > maxMessage {
-			return 0, io.ErrUnexpectedEOF
-		}
-		w.length, w.body = length, size-4
-	}
-	if n := copy(p, w.length); n > 0 {
-		w.length = w.length[n:]
-		return n, nil
-	}
-	n, err := w.Conn.Read(p[:min(int64(len(p)), w.body)])
-	w.body -= int64(n)
-	return n, err
-}
-
-func (w *wire) Close() error {
-	w.endOnce.Do(func() { close(w.ended) })
-	return w.Conn.Close()
-}
-
-func (w *wire) hasEnded() bool {
-	select {
-	case <-w.ended:
-		return true
-	default:
-		return false
-	}
 }

@@ -2,24 +2,37 @@ package libvirt
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 )
 
 // The ways in which the daemon cannot be reached.
 var (
-	ErrOtherURI  = errors.New("the agent dials only qemu:///system, over a local socket")
+	ErrOtherURI  = errors.New("the agent connects only to qemu:///system, over a local socket")
 	ErrAbsent    = errors.New("no such socket")
-	ErrActivated = errors.New("dialling it would start the host's own daemon")
+	ErrActivated = errors.New("connecting to it would start the host's own daemon")
 	ErrRefused   = errors.New("nothing listens there")
 	ErrHungUp    = errors.New("the daemon closed the connection")
 	ErrSilent    = errors.New("the daemon does not answer")
 	ErrDenied    = fs.ErrPermission
 )
 
-// errNotConnected is the answer to every call while the last probe has not succeeded.
-var errNotConnected = errors.New("there is no working connection to libvirt (see libvirt.connection)")
+// ErrBusy is an ErrSilent from a daemon that still starts and stops domains.
+var ErrBusy = fmt.Errorf("%w in time, but it is making progress", ErrSilent)
 
-// ErrNotFound says that a domain or a secret does not exist, or no longer does.
+// ErrLocked says that the daemon holds the lock of a domain, and answers no question about it.
+var ErrLocked = errors.New("libvirt keeps the domain locked")
+
+var (
+	errOffline      = errors.New("this command does not connect to libvirt")
+	errClosed       = errors.New("the connection to libvirt has been closed")
+	errOthersLocked = errors.New("the domain was not read, because libvirt keeps several others locked")
+	errNoListing    = errors.New("libvirt cannot list its domains, because it keeps one of them locked")
+	// errTransport marks the errors that a daemon gives when it has lost its own connection to another.
+	errTransport = errors.New("libvirt's own connection is broken")
+)
+
+// ErrNotFound says that a domain, secret, pool or network does not exist, or no longer does.
 var ErrNotFound = errors.New("libvirt has no such object")
 
 // An Error is the daemon's own.
@@ -30,3 +43,11 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 func (e *Error) Unwrap() error { return e.kind }
+
+// A connectionError says why a call was not even made.
+type connectionError struct{ error }
+
+func (e *connectionError) Error() string {
+	return "there is no working connection to libvirt: " + e.error.Error()
+}
+func (e *connectionError) Unwrap() error { return e.error }

@@ -7,9 +7,7 @@ const (
 	LogDir = "/var/log/libvirt/qemu"
 	// QEMUConf is the configuration of the QEMU driver.
 	QEMUConf = "/etc/libvirt/qemu.conf"
-
-	qemuConfLimit = 1 << 20
 )
 
 // ReadQEMUConf reads QEMUConf under root.
-func ReadQEMUConf(root *host.Host) ([]byte, error) { return root.ReadFile(QEMUConf, qemuConfLimit) }
+func ReadQEMUConf(root *host.Host) ([]byte, error) { return root.ReadFile(QEMUConf, confLimit) }

@@ -19,7 +19,7 @@ type Guest struct {
 // must be the agent's alone: a domain that has it already is destroyed, as one
 // that a daemon's restart has left behind.
 func (c *Client) CreateGuest(ctx context.Context, uuid UUID, definition string) (*Guest, error) {
-	probed, err := c.working()
+	probed, err := c.connection(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -27,7 +27,7 @@ func (c *Client) CreateGuest(ctx context.Context, uuid UUID, definition string) 
 	if err != nil {
 		return nil, err
 	}
-	cn, err := c.dial(ctx, s)
+	cn, err := c.dialUnlessActivating(ctx, s)
 	if err != nil {
 		return nil, err
 	}
@@ -57,9 +57,9 @@ func (g *Guest) State(ctx context.Context) (string, error) {
 	return call(ctx, g.conn, func(api *rpc.Libvirt) (string, error) {
 		state, _, err := api.DomainGetState(g.domain, 0)
 		if rpc.IsNotFound(err) { // a transient domain that has stopped
-			return stateName(int32(rpc.DomainShutoff)), nil
+			return States[rpc.DomainShutoff], nil
 		}
-		return stateName(state), err
+		return nameOf(States, state), err
 	})
 }
 

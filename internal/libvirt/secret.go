@@ -19,11 +19,7 @@ type Secret struct {
 // Secret reads a secret, or returns ErrNotFound. Where libvirt is modular,
 // virtqemud passes this on to virtsecretd.
 func (c *Client) Secret(ctx context.Context, uuid UUID) (Secret, error) {
-	cn, err := c.working()
-	if err != nil {
-		return Secret{}, err
-	}
-	return call(ctx, cn, func(api *rpc.Libvirt) (Secret, error) {
+	return callDriver(ctx, c, secretDriver, func(api *rpc.Libvirt) (Secret, error) {
 		secret, err := api.SecretLookupByUUID(rpc.UUID(uuid))
 		if err != nil {
 			return Secret{}, err
@@ -51,31 +47,26 @@ type secretXML struct {
 
 // DefineCephSecret defines a lasting secret, without a value.
 func (c *Client) DefineCephSecret(ctx context.Context, uuid UUID, usage string) error {
-	cn, err := c.working()
-	if err != nil {
-		return err
-	}
 	definition := secretXML{UUID: uuid.String()}
 	definition.Usage.Type, definition.Usage.Name = "ceph", usage
 	text, err := xml.Marshal(definition)
 	if err != nil {
 		return err
 	}
-	_, err = call(ctx, cn, func(api *rpc.Libvirt) (rpc.Secret, error) { return api.SecretDefineXML(string(text), 0) })
+	_, err = callDriver(ctx, c, secretDriver, func(api *rpc.Libvirt) (rpc.Secret, error) {
+		return api.SecretDefineXML(string(text), 0)
+	})
 	return err
 }
 
 // SetSecretValue gives a defined secret its value.
 func (c *Client) SetSecretValue(ctx context.Context, uuid UUID, value []byte) error {
-	cn, err := c.working()
-	if err != nil {
-		return err
-	}
-	return cn.do(ctx, func(api *rpc.Libvirt) error {
+	_, err := callDriver(ctx, c, secretDriver, func(api *rpc.Libvirt) (rpc.Secret, error) {
 		secret, err := api.SecretLookupByUUID(rpc.UUID(uuid))
 		if err != nil {
-			return err
+			return secret, err
 		}
-		return api.SecretSetValue(secret, value, 0)
+		return secret, api.SecretSetValue(secret, value, 0)
 	})
+	return err
 }

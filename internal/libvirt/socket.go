@@ -1,6 +1,7 @@
 package libvirt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,17 +38,17 @@ func runDirs(h *host.Host) []string {
 	return []string{runDir}
 }
 
-// Sockets returns the host paths at which the daemon of a URI may listen.
-func Sockets(h *host.Host, uri string) ([]string, error) {
+// socketsOf returns the host paths at which the daemon of a URI may listen, by libvirt's defaults.
+func socketsOf(h *host.Host, uri string) (paths []string, explicit bool, err error) {
 	u, err := url.Parse(uri)
 	if err != nil {
-		return nil, fmt.Errorf("the URI is malformed: %w", ErrOtherURI) // url's error would quote any password
+		return nil, false, fmt.Errorf("the URI is malformed: %w", ErrOtherURI) // url's error would quote any password
 	}
 	if uri != "" && (u.Scheme != "qemu" && u.Scheme != "qemu+unix" || u.Host != "" || u.Path != "/system") {
-		return nil, fmt.Errorf("the URI is %s://%s%s, but %w", u.Scheme, u.Host, u.Path, ErrOtherURI)
+		return nil, false, fmt.Errorf("the URI is %s://%s%s, but %w", u.Scheme, u.Host, u.Path, ErrOtherURI)
 	}
 	if given := u.Query().Get("socket"); given != "" {
-		return []string{given}, nil
+		return []string{given}, true, nil
 	}
 	names := []string{classicSocket, modularSocket}
 	switch u.Query().Get("mode") {
@@ -56,13 +57,56 @@ func Sockets(h *host.Host, uri string) ([]string, error) {
 	case "direct":
 		names = names[1:]
 	}
-	var paths []string
 	for _, dir := range runDirs(h) {
 		for _, name := range names {
 			paths = append(paths, path.Join(dir, name))
 		}
 	}
-	return paths, nil
+	return paths, false, nil
+}
+
+// Sockets returns the host paths at which the daemon of a URI may listen. Those in a unix_sock_dir come first.
+// The defaults still follow, because a daemon that systemd activates ignores that setting.
+func Sockets(ctx context.Context, h *host.Host, uri string) ([]string, error) {
+	defaults, explicit, err := socketsOf(h, uri)
+	if err != nil || explicit {
+		return defaults, err
+	}
+	var paths []string
+	for _, configured := range configuredSockets(ctx, h) {
+		wanted := slices.ContainsFunc(defaults, func(p string) bool { return path.Base(p) == path.Base(configured) })
+		if wanted && !slices.Contains(defaults, configured) && !slices.Contains(paths, configured) {
+			paths = append(paths, configured)
+		}
+	}
+	return append(paths, defaults...), nil
+}
+
+// configuredSockets follows unix_sock_dir in the files of the daemons that run, or else in the host's own.
+func configuredSockets(ctx context.Context, h *host.Host) []string {
+	var paths []string
+	add := func(daemon string, conf Conf) {
+		name := classicSocket
+		if daemon == modularDaemon {
+			name = modularSocket
+		}
+		if dir := conf.String("unix_sock_dir", ""); path.IsAbs(dir) {
+			paths = append(paths, path.Join(dir, name))
+		}
+	}
+	// A file that cannot be read leaves the defaults.
+	daemons, _ := Daemons(ctx, h)
+	for _, d := range daemons {
+		conf, _ := d.Conf(h)
+		add(d.Name, conf)
+	}
+	if len(daemons) == 0 {
+		for _, daemon := range []string{monolithicDaemon, modularDaemon} {
+			conf, _ := ReadConf(h, defaultConfFile(daemon))
+			add(daemon, conf)
+		}
+	}
+	return paths
 }
 
 // A socket is a socket file, as it was when it was found.
@@ -91,13 +135,20 @@ func findSockets(ctx context.Context, h *host.Host, paths []string) ([]*socket, 
 	}
 	if len(found) > 1 {
 		// As in libvirt's own client, the modular daemon comes first; but beside
-		// a running libvirtd, dialling it could activate a rival.
+		// a running libvirtd, connecting to it could activate a rival.
 		daemons, _ := Daemons(ctx, h)
 		if !slices.ContainsFunc(daemons, func(d Daemon) bool { return d.Name == monolithicDaemon }) {
-			slices.Reverse(found)
+			slices.SortStableFunc(found, func(a, b *socket) int { return cmp.Compare(a.rank(), b.rank()) })
 		}
 	}
 	return found, nil
+}
+
+func (s *socket) rank() int {
+	if path.Base(s.path) == modularSocket {
+		return 0
+	}
+	return 1
 }
 
 // Decoy returns the path of virtqemud's socket if it exists though the daemon

@@ -129,7 +129,7 @@ func TestRunFollowsLibvirtThroughDeathAndWedges(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
 	daemon := n.StartLibvirtd(lab.LibvirtOptions{
-		QEMUHook: "#!/bin/sh\nif [ \"$1 $2\" = 'stuck prepare' ]; then touch /tmp/hooked; while [ -e /tmp/hooked ]; do sleep 0.2; done; exit 1; fi\n",
+		QEMUHook: lab.HoldingHook, DaemonConf: "max_workers = 5\nprio_workers = 2",
 	})
 	guest := n.StartGuest("bystander")
 	n.DefineGuest("stuck")
@@ -172,26 +172,29 @@ func TestRunFollowsLibvirtThroughDeathAndWedges(t *testing.T) {
 	resume()
 	agent.Await("the daemon's answer", is(lab.OK))
 
-	var virsh *lab.Proc
-	unhook := func() {
-		n.Must("rm", "/tmp/hooked")
-		virsh.Wait()
+	release := n.HoldGuest("stuck")
+	agent.Await("the locked domain to be reported", is(lab.Warn))
+	agent.AwaitOutput("keeps the domain stuck locked while it waits for the hook `/etc/libvirt/hooks/qemu stuck prepare")
+	if got := metric(`virtlet_agent_libvirt_domains{state="running"}`); got != "1" {
+		t.Errorf("%q domains are running beside the locked one", got)
 	}
-	wedged("waits for the hook `/etc/libvirt/hooks/qemu stuck prepare", func() {
-		virsh = n.Start("virsh", "-c", "qemu:///system", "start", "stuck")
-		lab.Eventually(t, "the hook to run", func() bool { return n.Exists("/tmp/hooked") })
-	}, unhook)
 	for range 3 {
 		const passEnded = "virtlet_agent_last_pass_timestamp_seconds"
 		last := metric(passEnded)
 		n.Must("chmod", "700", lab.LibvirtSocket)
 		agent.Await("another look", func() bool { return metric(passEnded) != last })
 	}
-	// Besides the start that is stuck, the agent holds one worker, however often it has looked.
-	if busy := n.Sh(`virt-admin -c libvirtd:///system server-threadpool-info libvirtd | awk '/^nWorkers/ {n = $NF} /^freeWorkers/ {print n - $NF}'`); busy != "2" {
-		t.Errorf("%s of libvirtd's workers are busy", busy)
+	// Besides the start, the agent holds two workers however often it has looked: its listing, and that domain's call.
+	lab.Eventually(t, "three workers to be busy", func() bool {
+		return n.Sh(`virt-admin -c libvirtd:///system server-threadpool-info libvirtd |
+			awk '/^nWorkers/ {n = $NF} /^freeWorkers/ {print n - $NF}'`) == "3"
+	})
+	for range 4 {
+		n.Start("virsh", "-c", "qemu:///system", "list")
 	}
-	unhook()
+	agent.Await("a daemon without a free worker to be reported", is(lab.Fail))
+	agent.AwaitOutput("on the host) waits for the hook")
+	release()
 	agent.Await("the daemon's answer", is(lab.OK))
 	if got := metric("virtlet_agent_libvirt_reconnects_total"); got != "0" {
 		t.Errorf("%q reconnects to a daemon that never went away", got)

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -152,4 +153,35 @@ func (n *Node) StartGuest(name string) *Guest {
 func (g *Guest) Alive() bool {
 	g.node.t.Helper()
 	return g.node.Try(fmt.Sprintf("grep -q '^State:.[RSD]' /proc/%d/status", g.PID))
+}
+
+// Root returns the path at which the test's own process sees the node's files, for as long as the node lasts.
+func (n *Node) Root() string {
+	n.t.Helper()
+	info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", n.pidfd.Fd()))
+	must(n.t, err)
+	_, rest, _ := strings.Cut(string(info), "\nPid:")
+	return "/proc/" + strings.Fields(rest)[0] + "/root"
+}
+
+// HoldingHook is a QEMUHook that keeps a domain NAME locked as it starts, for as long as /tmp/hold-NAME exists.
+// It creates /tmp/held-NAME, and in the end it fails that start.
+const HoldingHook = `#!/bin/sh
+[ "$2" = prepare ] && [ -e "/tmp/hold-$1" ] || exit 0
+touch "/tmp/held-$1"
+while [ -e "/tmp/hold-$1" ]; do sleep 0.2; done
+rm "/tmp/held-$1"
+exit 1
+`
+
+// HoldGuest starts a defined guest under HoldingHook, and returns once libvirt has it locked.
+func (n *Node) HoldGuest(name string) (release func()) {
+	n.t.Helper()
+	n.Must("touch", "/tmp/hold-"+name)
+	virsh := n.Start("virsh", "-c", "qemu:///system", "start", name)
+	virsh.Await("the hook to run", func() bool { return n.Exists("/tmp/held-" + name) })
+	return func() {
+		n.Must("rm", "/tmp/hold-"+name)
+		virsh.Wait()
+	}
 }

@@ -1,0 +1,32 @@
+package libvirtd
+
+import "virtlet-agent/internal/profile"
+
+// advice holds the parts of remedies that depend on where the daemon runs.
+type advice struct {
+	log, restart, start, rebind, activate, raiseFiles string
+}
+
+func adviceFor(p *profile.Profile) advice {
+	const elsewhere = "; if it listens elsewhere, give --libvirt-uri 'qemu:///system?socket=PATH'"
+	if p.InPod() {
+		const log = "`kubectl logs` of libvirt's container"
+		return advice{
+			log:        log,
+			restart:    "restart libvirt's container, once `virtlet-agent check --only vms.survival` says that VMs outlive it",
+			start:      "find out why libvirt's pod does not run on this node, or why the daemon exits: " + log,
+			rebind:     "unless the daemon is just starting or stopping, give its pod the socket's directory as a hostPath volume" + elsewhere,
+			activate:   "find what holds the socket with `ss -xlp`, stop it, and restart libvirt's container",
+			raiseFiles: "raise the limit of open files that the container runtime gives libvirt's container",
+		}
+	}
+	const log = "`journalctl -u libvirtd -u virtqemud`"
+	return advice{
+		log:        log,
+		restart:    "restart the daemon, which leaves VMs running",
+		start:      "start libvirtd or virtqemud with systemctl, or find out why it exits: " + log,
+		rebind:     "unless the daemon is just starting or stopping, restart it, which leaves VMs running" + elsewhere,
+		activate:   "see why the daemon is not activated: `systemctl status libvirtd.socket libvirtd virtqemud.socket virtqemud`",
+		raiseFiles: "raise LimitNOFILE in the daemon's unit",
+	}
+}

@@ -1,0 +1,91 @@
+package libvirtd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+)
+
+const fixHook = "end that process, and fix the hook: one that calls back into libvirt, as virsh does, waits forever"
+
+// diagnoseSilence adds what the process table shows of the cause.
+func diagnoseSilence(ctx context.Context, h *host.Host, advice advice, silence error) check.Result {
+	daemons, err := libvirt.Daemons(ctx, h)
+	if err == nil && len(daemons) == 0 {
+		return wedged.Found("%v: something holds the socket, but no daemon is running", silence).
+			WithRemedy("%s", advice.activate)
+	}
+	for _, d := range daemons {
+		if d.Stopped {
+			return wedged.Found("%v: %s is stopped", libvirt.ErrSilent, d).
+				WithRemedy("resume it with `kill -CONT %d`, or detach the debugger", d.PID)
+		}
+	}
+	if errors.Is(silence, libvirt.ErrBusy) {
+		return check.OK("%v: all of its workers are starting or stopping domains", silence)
+	}
+	if hooks := runningHooks(ctx, h); len(hooks) > 0 {
+		return wedged.Found("%v: %s waits for the hook %s", silence, hooks[0].daemon, hooks[0]).WithRemedy(fixHook)
+	}
+	return wedged.Found("%v", silence).WithRemedy("%s; failing that, %s", wedged.Remedy, advice.restart)
+}
+
+// stuckDomains returns a warning for each domain that the daemon keeps locked.
+func stuckDomains(ctx context.Context, h *host.Host, answer libvirt.Answer) []check.Result {
+	if len(answer.Stuck) == 0 && !answer.StuckUnnamed {
+		return nil
+	}
+	hooks := runningHooks(ctx, h)
+	warn := func(subject string, hook int) check.Result {
+		if hook < 0 {
+			return domainStuck.Found("libvirt keeps %s locked", subject)
+		}
+		return domainStuck.Found("libvirt keeps %s locked while it waits for the hook %s", subject, hooks[hook]).
+			WithRemedy("unless it is only slow, " + fixHook)
+	}
+	if answer.StuckUnnamed {
+		return []check.Result{warn("a domain", min(0, len(hooks)-1))}
+	}
+	var warnings []check.Result
+	for _, name := range answer.Stuck {
+		its := slices.IndexFunc(hooks, func(h hook) bool { return len(h.args) > 1 && h.args[1] == name })
+		warnings = append(warnings, warn("the domain "+name, its))
+	}
+	return warnings
+}
+
+// A hook is a script that a daemon is waiting for. Its first argument is the domain's name.
+type hook struct {
+	daemon libvirt.Daemon
+	pid    int
+	args   []string
+}
+
+func (h hook) String() string {
+	return fmt.Sprintf("`%s` (process %d)", strings.Join(h.args, " "), h.pid)
+}
+
+// runningHooks returns the daemons' children that run a hook, the oldest first.
+func runningHooks(ctx context.Context, h *host.Host) []hook {
+	daemons, _ := libvirt.Daemons(ctx, h)
+	processes, _ := h.Processes(ctx) // without them, the message only lacks its cause
+	var hooks []hook
+	for _, p := range processes {
+		status, err := p.Status()
+		parent := slices.IndexFunc(daemons, func(d libvirt.Daemon) bool { return d.PID == status.Parent })
+		if err != nil || parent < 0 || status.State == "D" {
+			continue // reading the command line of a process in state D can hang
+		}
+		args, _ := p.Args()
+		if i := slices.IndexFunc(args, func(arg string) bool { return strings.Contains(arg, "/libvirt/hooks/") }); i >= 0 {
+			hooks = append(hooks, hook{daemon: daemons[parent], pid: p.PID, args: args[i:]})
+		}
+	}
+	return hooks
+}

@@ -1,0 +1,113 @@
+package libvirt
+
+import (
+	"slices"
+
+	rpc "github.com/digitalocean/go-libvirt"
+)
+
+// The procedure numbers of the events whose fields are read, from remote_protocol.x.
+const (
+	procNetworkLifecycle = 315
+	procDomainLifecycle  = 318
+	procWatchdog         = 321
+	procIOError          = 324
+	procPoolLifecycle    = 370
+)
+
+type domainEvent struct {
+	id        rpc.DomainEventID
+	procedure int32
+	name      string
+}
+
+// domainEvents are the events that change a domain's XML, or say that it is in trouble.
+var domainEvents = []domainEvent{
+	{rpc.DomainEventIDLifecycle, procDomainLifecycle, ""},
+	{rpc.DomainEventIDWatchdog, procWatchdog, "watchdog"},
+	{rpc.DomainEventIDIoErrorReason, procIOError, "io-error"},
+	{rpc.DomainEventIDControlError, 325, "control-error"},
+	{rpc.DomainEventIDTrayChange, 328, "tray-change"},
+	{rpc.DomainEventIDDeviceRemoved, 333, "device-removed"},
+	{rpc.DomainEventIDBlockJob2, 339, "block-job"},
+	{rpc.DomainEventIDDeviceAdded, 354, "device-added"},
+	{rpc.DomainEventIDMetadataChange, 379, "metadata-change"},
+}
+
+// These lists are in the order of libvirt's numbers.
+var (
+	lifecycleEvents = []string{
+		"defined", "undefined", "started", "suspended", "resumed", "stopped", "shutdown", "pmsuspended", "crashed",
+	}
+	lifecycleDetails = map[string][]string{
+		"defined":   {"added", "updated", "renamed", "from snapshot"},
+		"undefined": {"removed", "renamed"},
+		"started":   {"booted", "migrated", "restored", "from snapshot", "wakeup"},
+		"suspended": {
+			"paused", "migrated", "ioerror", "watchdog", "restored", "from snapshot", "api error",
+			"post-copy", "post-copy failed",
+		},
+		"resumed":     {"unpaused", "migrated", "from snapshot", "post-copy", "post-copy failed"},
+		"stopped":     {"shutdown", "destroyed", "crashed", "migrated", "saved", "failed", "from snapshot"},
+		"shutdown":    {"finished", "guest", "host"},
+		"pmsuspended": {"memory", "disk"},
+		"crashed":     {"panicked", "crashloaded"},
+	}
+	watchdogActions = []string{"none", "pause", "reset", "poweroff", "shutdown", "debug", "inject-nmi"}
+	resourceEvents  = []string{"defined", "undefined", "started", "stopped", "created", "deleted"}
+)
+
+// nameOf returns the name of one of libvirt's numbers.
+func nameOf(names []string, number int32) string {
+	if number < 0 || int(number) >= len(names) {
+		return "unknown"
+	}
+	return names[number]
+}
+
+// registerDomainEvents reports whether the daemon will send lifecycle events. An old one lacks some of the others.
+func (c *conn) registerDomainEvents() bool {
+	for _, event := range domainEvents {
+		_, err := c.api.ConnectDomainEventCallbackRegisterAny(int32(event.id), nil)
+		if err != nil && event.procedure == procDomainLifecycle {
+			return false
+		}
+	}
+	return true
+}
+
+func decodeEvent(procedure int32, body xdr) (Change, bool) {
+	body.int() // the callback's ID
+	name, uuid := body.string(), body.bytes(len(UUID{}))
+	if uuid == nil {
+		return Change{}, false
+	}
+	change := Change{Name: name, UUID: UUID(uuid).String()}
+	switch procedure {
+	case procPoolLifecycle:
+		change.Kind, change.Event = PoolChanged, nameOf(resourceEvents, body.int())
+		return change, true
+	case procNetworkLifecycle:
+		change.Kind, change.Event = NetworkChanged, nameOf(resourceEvents, body.int())
+		return change, true
+	}
+
+	i := slices.IndexFunc(domainEvents, func(e domainEvent) bool { return e.procedure == procedure })
+	if i < 0 {
+		return Change{}, false
+	}
+	body.int() // the domain's ID
+	change.Kind, change.Event = DomainChanged, domainEvents[i].name
+	switch procedure {
+	case procDomainLifecycle:
+		change.Event = nameOf(lifecycleEvents, body.int())
+		change.Detail = nameOf(lifecycleDetails[change.Event], body.int())
+	case procWatchdog:
+		change.Detail = nameOf(watchdogActions, body.int())
+	case procIOError:
+		change.Path, change.Disk = body.string(), body.string()
+		body.int() // the action; a pause has an event of its own
+		change.Detail = body.string()
+	}
+	return change, true
+}

@@ -1,0 +1,177 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"encoding/hex"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+
+	"virtlet-agent/internal/host"
+)
+
+// libvirt's defaults.
+const (
+	defaultMaxClients          = 5000
+	defaultMaxAnonymousClients = 20
+)
+
+// A Load is how much of its limits a daemon uses. It is read from the kernel, as a daemon at a limit cannot be asked.
+type Load struct {
+	// Clients are connected, and Waiting are in the queue of a local socket.
+	Clients, Waiting                int
+	MaxClients, MaxAnonymousClients int
+	// Files counts descriptors. MaxFiles is 0 if there is no limit.
+	Files, MaxFiles int
+	// Idle says that the daemon's main thread waits for work, so that it would accept a client if it wanted to.
+	Idle bool
+
+	peers  map[uint32]bool // the inodes of local clients' sockets
+	remote map[string]int  // the number of TCP clients, by address
+}
+
+// Load reads the daemon's load. It needs root.
+func (d Daemon) Load(ctx context.Context, h *host.Host) (Load, error) {
+	held, files, err := socketsHeld(d.Process)
+	if err != nil {
+		return Load{}, err
+	}
+	conf, err := d.Conf(h)
+	if err != nil {
+		return Load{}, err
+	}
+	waitsIn, _ := d.Read("wchan") // not every kernel tells
+	load := Load{
+		MaxClients:          conf.Int("max_clients", defaultMaxClients),
+		MaxAnonymousClients: conf.Int("max_anonymous_clients", defaultMaxAnonymousClients),
+		Files:               files,
+		MaxFiles:            maxFiles(d.Process),
+		Idle:                strings.Contains(waitsIn, "poll"),
+		peers:               map[uint32]bool{},
+		remote:              map[string]int{},
+	}
+	load.countRemote(d.Process, held)
+	return load, load.countLocal(ctx, h, held)
+}
+
+func maxFiles(p host.Process) int {
+	limits, _ := p.Read("limits")
+	_, rest, _ := strings.Cut(limits, "Max open files")
+	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+	limit, _ := strconv.Atoi(soft) // or "unlimited"
+	return limit
+}
+
+// countLocal looks in every network namespace, since both ends of a connection belong to that of the client.
+func (l *Load) countLocal(ctx context.Context, h *host.Host, held map[uint32]bool) error {
+	processes, err := h.Processes(ctx)
+	if err != nil {
+		return err
+	}
+	var sockets []unixSocket
+	seen := map[string]bool{}
+	for _, p := range processes {
+		if namespace, err := p.Namespace("net"); err == nil && !seen[namespace] {
+			all, err := unixSocketsBeside(p, 1<<stateListen|1<<stateEstablished)
+			seen[namespace] = err == nil // otherwise the next process there may serve
+			sockets = append(sockets, slices.DeleteFunc(all, func(s unixSocket) bool { return !held[s.inode] })...)
+		}
+	}
+	listeners := map[string]bool{}
+	for _, s := range sockets {
+		if s.listens && !strings.HasSuffix(s.name, "admin-sock") { // which has limits of its own
+			listeners[s.name] = true
+			l.Waiting += int(s.queue)
+		}
+	}
+	for _, s := range sockets {
+		if !s.listens && listeners[s.name] {
+			l.Clients++
+			l.peers[s.peer] = true
+		}
+	}
+	return nil
+}
+
+func (l *Load) countRemote(p host.Process, held map[uint32]bool) {
+	const local, remote, state, inode = 1, 2, 3, 9 // columns
+	var connections [][]string
+	ports := map[string]bool{}
+	for _, file := range []string{"net/tcp", "net/tcp6"} {
+		table, _ := p.Read(file) // there may be no IPv6
+		for line := range strings.Lines(table) {
+			row := strings.Fields(line)
+			if len(row) <= inode {
+				continue
+			}
+			if n, _ := strconv.ParseUint(row[inode], 10, 32); !held[uint32(n)] {
+				continue
+			}
+			_, row[local], _ = strings.Cut(row[local], ":")
+			if n, _ := strconv.ParseUint(row[state], 16, 8); n == stateListen {
+				ports[row[local]] = true
+			} else {
+				connections = append(connections, row)
+			}
+		}
+	}
+	for _, row := range connections {
+		if ports[row[local]] {
+			l.Clients++
+			l.remote[procAddress(row[remote])]++
+		}
+	}
+}
+
+// procAddress decodes an address of /proc/net/tcp, which is written as words in the machine's byte order.
+func procAddress(column string) string {
+	digits, _, _ := strings.Cut(column, ":")
+	raw, _ := hex.DecodeString(digits)
+	for i := 0; i+4 <= len(raw); i += 4 {
+		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
+	}
+	address, _ := netip.AddrFromSlice(raw)
+	return address.Unmap().String()
+}
+
+// A Holder is a program, or a remote address, that is connected to the daemon.
+type Holder struct {
+	Name        string
+	Connections int
+	// PID is 0 unless one local process holds all of these connections.
+	PID int
+}
+
+// Holders finds who holds the connections, the one with the most first. It reads the descriptors of every process.
+func (l Load) Holders(ctx context.Context, h *host.Host) []Holder {
+	byName := map[string]Holder{}
+	for address, count := range l.remote {
+		byName[address] = Holder{Name: address, Connections: count}
+	}
+	unclaimed := maps.Clone(l.peers)
+	processes, _ := h.Processes(ctx) // Load has read them
+	for _, p := range processes {
+		if len(unclaimed) == 0 || ctx.Err() != nil {
+			break
+		}
+		held, _, _ := socketsHeld(p)
+		before := len(unclaimed)
+		for inode := range held {
+			delete(unclaimed, inode)
+		}
+		if count := before - len(unclaimed); count > 0 {
+			holder := Holder{Name: p.Name, Connections: count, PID: p.PID}
+			if other, several := byName[p.Name]; several {
+				holder.Connections, holder.PID = count+other.Connections, 0
+			}
+			byName[p.Name] = holder
+		}
+	}
+	return slices.SortedFunc(maps.Values(byName), func(a, b Holder) int {
+		return cmp.Or(cmp.Compare(b.Connections, a.Connections), cmp.Compare(a.Name, b.Name))
+	})
+}

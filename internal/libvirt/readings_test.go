@@ -1,0 +1,207 @@
+package libvirt
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/test/lab"
+)
+
+// subscribe returns a function that waits for a change, and forgets those before it.
+func subscribe(t *testing.T, c *Client) func(want Change) {
+	var mu sync.Mutex
+	var changes []Change
+	c.Subscribe(t.Context(), func(change Change) {
+		mu.Lock()
+		defer mu.Unlock()
+		change.UUID = ""
+		changes = append(changes, change)
+	})
+	return func(want Change) {
+		t.Helper()
+		lab.Eventually(t, fmt.Sprintf("the change %+v", want), func() bool {
+			mu.Lock()
+			defer mu.Unlock()
+			i := slices.Index(changes, want)
+			changes = changes[i+1:]
+			return i >= 0
+		})
+	}
+}
+
+func domainsByName(t *testing.T, c *Client) map[string]Domain {
+	t.Helper()
+	domains, err := c.Domains(t.Context())
+	check(t, err)
+	byName := map[string]Domain{}
+	for _, d := range domains {
+		byName[d.Name] = d
+	}
+	return byName
+}
+
+func TestReadingsFollowARealDaemon(t *testing.T) {
+	n := lab.NewNode(t, lab.WithoutProduct)
+	daemon := n.StartLibvirtd(lab.LibvirtOptions{QEMUHook: lab.HoldingHook})
+	for _, name := range []string{"a", "b", "c"} {
+		n.DefineGuest(name)
+	}
+	h, err := host.Open(n.Root())
+	check(t, err)
+	c := newClient(t, h, lab.Patience)
+	await, awaitToo := subscribe(t, c), subscribe(t, c)
+
+	t.Run("the first caller connects, and XML is read again only after a change", func(t *testing.T) {
+		before := domainsByName(t, c)
+		await(Change{Kind: Connected})
+		awaitToo(Change{Kind: Connected})
+		if a := before["a"]; len(before) != 3 || a.Err != nil || a.Running || a.State != "shutoff" || a.Autostart ||
+			!a.Persistent || a.Definition.UUID != a.UUID || len(a.Definition.Devices.Disks) != 1 {
+			t.Fatalf("got %+v", before)
+		}
+
+		n.Virsh("start", "a")
+		await(Change{Kind: DomainChanged, Name: "a", Event: "started", Detail: "booted"})
+		n.Virsh("autostart", "b") // which has no event
+		after := domainsByName(t, c)
+		if a := after["a"]; !a.Running || a.State != "running" || a.Reason != "booted" || a.Definition.ID == nil {
+			t.Errorf("a is %+v", a)
+		}
+		if !after["b"].Autostart {
+			t.Error("b has no autostart")
+		}
+		if after["c"].Definition != before["c"].Definition {
+			t.Error("c was read again")
+		}
+	})
+
+	t.Run("the next start's definition is told from the running one", func(t *testing.T) {
+		disks := func() (now, next int) {
+			a := domainsByName(t, c)["a"]
+			definition, err := c.NextDefinition(t.Context(), a)
+			check(t, err)
+			return len(a.Definition.Devices.Disks), len(definition.Devices.Disks)
+		}
+		disks()
+		n.Virsh("attach-disk", "a", "/var/lib/libvirt/images/c.img", "hdb", "--config")
+		if now, next := disks(); now != 1 || next != 2 {
+			t.Errorf("%d disks now, and %d next", now, next)
+		}
+	})
+
+	t.Run("a killed guest is announced with its reason, and an undefined one goes", func(t *testing.T) {
+		n.Sh("kill -9 $(cat /run/libvirt/qemu/a.pid)")
+		await(Change{Kind: DomainChanged, Name: "a", Event: "stopped", Detail: "failed"})
+		if a := domainsByName(t, c)["a"]; a.Running || a.Reason != "crashed" {
+			t.Errorf("a is %+v", a)
+		}
+		n.DefineGuest("brief")
+		domainsByName(t, c)
+		n.Virsh("undefine", "brief")
+		if got := domainsByName(t, c); len(got) != 3 {
+			t.Errorf("got %+v", got)
+		}
+	})
+
+	t.Run("pools and networks are read and announced", func(t *testing.T) {
+		n.Virsh("pool-define-as", "images", "dir", "--target", "/var/lib/libvirt/images")
+		n.Virsh("pool-autostart", "images")
+		n.WriteFile("/tmp/net.xml", "<network><name>lan</name><forward mode='bridge'/><bridge name='br0'/></network>")
+		n.Virsh("net-define", "/tmp/net.xml")
+		for _, active := range []bool{false, true} {
+			if active {
+				n.Virsh("pool-start", "images")
+				await(Change{Kind: PoolChanged, Name: "images", Event: "started"})
+				n.Virsh("net-start", "lan")
+				await(Change{Kind: NetworkChanged, Name: "lan", Event: "started"})
+			}
+			pools, err := c.Pools(t.Context())
+			check(t, err)
+			if len(pools) != 1 || pools[0].Active != active || !pools[0].Autostart ||
+				pools[0].Definition.Target.Path != "/var/lib/libvirt/images" {
+				t.Errorf("pools: %+v", pools)
+			}
+			networks, err := c.Networks(t.Context())
+			check(t, err)
+			if len(networks) != 1 || networks[0].Active != active || networks[0].Autostart ||
+				networks[0].Definition.Bridge.Name != "br0" {
+				t.Errorf("networks: %+v", networks)
+			}
+		}
+	})
+
+	t.Run("capabilities are kept until an emulator changes", func(t *testing.T) {
+		first, err := c.Capabilities(t.Context())
+		check(t, err)
+		if again, _ := c.Capabilities(t.Context()); again != first || len(first.Guests) == 0 {
+			t.Errorf("they were read again, or have %d guests", len(first.Guests))
+		}
+		n.Must("touch", "/usr/bin/new-emulator")
+		if again, _ := c.Capabilities(t.Context()); again == first {
+			t.Error("they were not read again")
+		}
+	})
+
+	t.Run("a locked domain holds up no other, even on a new connection", func(t *testing.T) {
+		release := n.HoldGuest("b")
+		c := newClient(t, h, 4*time.Second)
+		await := subscribe(t, c)
+		readable := func(names ...string) func() bool {
+			return func() bool {
+				domains, _ := c.Domains(t.Context())
+				var got []string
+				for _, d := range domains {
+					if d.Err == nil && d.Definition.Name == d.Name {
+						got = append(got, d.Name)
+					}
+				}
+				return slices.Equal(got, names)
+			}
+		}
+		lab.Eventually(t, "the other domains to be read", readable("a", "c"))
+		if b := domainsByName(t, c)["b"]; !errors.Is(b.Err, ErrLocked) {
+			t.Errorf("b is %+v", b)
+		}
+		n.DefineGuest("d") // which would hang if the client waited for b while libvirt held its list
+		lab.Eventually(t, "a new domain to be read", readable("a", "c", "d"))
+		release()
+		await(Change{Kind: DomainChanged, Event: "unlocked"})
+		lab.Eventually(t, "all domains to be read", readable("a", "b", "c", "d"))
+	})
+
+	t.Run("an error is not kept, and a new connection reads all again", func(t *testing.T) {
+		before := domainsByName(t, c)
+		daemon.Signal(syscall.SIGKILL)
+		daemon.Wait()
+		await(Change{Kind: Disconnected})
+		if _, err := c.Domains(t.Context()); !errors.Is(err, ErrRefused) {
+			t.Errorf("got %v", err)
+		}
+		daemon.Restart()
+		if after := domainsByName(t, c)["c"]; after.Definition == nil || after.Definition == before["c"].Definition {
+			t.Errorf("c is %+v", after)
+		}
+		await(Change{Kind: Connected})
+	})
+}
+
+func TestASubscriberThatFallsBehindIsToldAndHoldsUpNobody(t *testing.T) {
+	c := New(nil, Options{})
+	resume, missed := make(chan struct{}), make(chan struct{})
+	c.Subscribe(t.Context(), func(change Change) {
+		if <-resume; change.Kind == Missed {
+			close(missed)
+		}
+	})
+	for range 2 * subscriberQueue {
+		c.publish(Change{Kind: DomainChanged})
+	}
+	close(resume)
+	lab.Eventually(t, "Missed", func() bool { return closed(missed) })
+}
