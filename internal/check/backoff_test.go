@@ -22,8 +22,8 @@ type drifter struct {
 }
 
 func newDrifter(upkeep bool) *drifter {
-	d := &drifter{action: "mend it"}
-	drifted := Reason{Name: "Drifted", Status: StatusFail, Remedy: "mend it yourself"}
+	d := &drifter{action: "fix it"}
+	drifted := Reason{Name: "Drifted", Status: StatusFail, Remedy: "fix it yourself"}
 	c := &Check{ID: "dirs.drift", Upkeep: upkeep, Inspect: func(context.Context) Result {
 		if !d.broken {
 			return OK("well")

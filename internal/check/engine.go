@@ -174,7 +174,10 @@ func (e *Engine) present(s *slot, r Result) Result {
 	if e.remedy != nil {
 		r.Remedy = e.remedy(r.Remedy)
 	}
-	r.Status = s.check.tuning.Severity.apply(r.Status)
+	r.ID, r.Status, r.parts = s.check.ID, s.check.tuning.Severity.apply(r.Status), slices.Clone(r.parts)
+	for i, part := range r.parts {
+		r.parts[i] = e.present(s, part)
+	}
 	return r.printable()
 }
 

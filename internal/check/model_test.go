@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	faulty  = Reason{Name: "Faulty", Status: StatusFail, Remedy: "mend it"}
+	faulty  = Reason{Name: "Faulty", Status: StatusFail, Remedy: "fix it"}
 	dubious = Reason{Name: "Dubious", Status: StatusWarn, Remedy: "look at it"}
 )
 
@@ -54,7 +54,7 @@ func TestARootCauseHidesOnlyItsOwnSymptoms(t *testing.T) {
 }
 
 func TestANeedLeftOutByOnlyIsNeitherRepairedNorTakenForHealthy(t *testing.T) {
-	need := giving("a.x", faulty.Found("the cause").WithRepair("mend", func(context.Context) error {
+	need := giving("a.x", faulty.Found("the cause").WithRepair("fix", func(context.Context) error {
 		t.Error("it was repaired")
 		return nil
 	}))
@@ -125,12 +125,12 @@ func TestARepairCountsOnlyIfTheNextLookAgrees(t *testing.T) {
 			if healed {
 				return OK("")
 			}
-			return faulty.Found("").WithRepair("mend", func(context.Context) error {
+			return faulty.Found("").WithRepair("fix", func(context.Context) error {
 				healed = c.heals
 				return c.err
 			})
 		}}).Run(t.Context(), Pass{MayRepair: repairAll})
-		if got := verdicts(results); got != want || results[0].Repaired != c.heals || (results[0].Made == "mend") != c.heals {
+		if got := verdicts(results); got != want || results[0].Repaired != c.heals || (results[0].Made == "fix") != c.heals {
 			t.Errorf("%s: %+v", want, results[0])
 		}
 	}
@@ -143,7 +143,7 @@ func TestMergeNamesEachFaultAndRunsEachRepair(t *testing.T) {
 		return errors.New("no")
 	}
 	merged := Merge(OK("healthy"), dubious.Found("one").WithRepair("first", failing), OK("fine"), faulty.Found("two").WithRepair("second", failing))
-	if merged.Reason != "Faulty" || merged.Message != "two; one" || merged.Remedy != "mend it; look at it" || merged.Action != "second; first" {
+	if merged.Reason != "Faulty" || merged.Message != "two; one" || merged.Remedy != "fix it; look at it" || merged.Action != "second; first" {
 		t.Errorf("%+v", merged)
 	}
 	if err := merged.repair(t.Context()); err == nil || ran != 2 {

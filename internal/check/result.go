@@ -50,6 +50,8 @@ type Result struct {
 	// Action is the repair that was made or, unless Repaired, that is on offer.
 	Action       string        `json:"repair,omitempty"`
 	Measurements []Measurement `json:"measurements,omitempty"`
+	// Domains names the VMs that a fault affects, as libvirt does, if it does not affect them all.
+	Domains []string `json:"domains,omitempty"`
 
 	// Made is the repair that has just taken effect, even if another fault remains.
 	Made string `json:"-"`
@@ -64,6 +66,8 @@ type Result struct {
 
 	repair func(context.Context) error
 	settle time.Duration
+	// parts are the troubled findings that Merge made this result of.
+	parts []Result
 }
 
 func (r Result) missedDeadline() bool {
@@ -116,6 +120,23 @@ func (r Result) With(measurements ...Measurement) Result {
 	return r
 }
 
+// Affecting says which domains a finding is about.
+func (r Result) Affecting(domains ...string) Result {
+	r.Domains = domains
+	return r
+}
+
+// Findings returns each of the faults that a result of the engine's sums up, with its own message, remedy and domains.
+func (r Result) Findings() []Result {
+	switch {
+	case !r.Status.Troubled():
+		return nil
+	case len(r.parts) == 0:
+		return []Result{r}
+	}
+	return r.parts
+}
+
 // Err lets a repair that fails give the result to report instead.
 func (r Result) Err() error { return &verdictError{r} }
 
@@ -136,7 +157,7 @@ func Merge(healthy Result, findings ...Result) Result {
 	if healthy.Status.Compare(merged.Status) >= 0 && !merged.Status.Troubled() {
 		merged = healthy
 	}
-	merged.Measurements = slices.Clone(healthy.Measurements)
+	merged.Measurements, merged.Domains, merged.parts = slices.Clone(healthy.Measurements), nil, nil
 
 	var messages, remedies, actions []string
 	var repairs []func(context.Context) error
@@ -147,6 +168,7 @@ func Merge(healthy Result, findings ...Result) Result {
 		}
 		if f.Status.Troubled() {
 			messages = append(messages, f.Message)
+			merged.Domains, merged.parts = append(merged.Domains, f.Domains...), append(merged.parts, f.Findings()...)
 			if len(remedies) < listLimit && !slices.Contains(remedies, f.Remedy) {
 				remedies = append(remedies, f.Remedy)
 			}
@@ -155,7 +177,8 @@ func Merge(healthy Result, findings ...Result) Result {
 			actions, repairs = append(actions, f.Action), append(repairs, f.repair)
 		}
 	}
-	merged.Measurements = distinct(merged.Measurements)
+	slices.Sort(merged.Domains)
+	merged.Measurements, merged.Domains = distinct(merged.Measurements), slices.Compact(merged.Domains)
 	if len(messages) > 0 {
 		merged.Message, merged.Remedy = joinSome(messages, "; "), strings.Join(remedies, "; ")
 	}

@@ -109,7 +109,7 @@ var table = []option{
 	}, {
 		name: "profile", commands: onNode | Gen, initial: profile.Default().Name, prepares: true, shapesPod: true,
 		usage: "kind of deployment: " + either(profile.Names(0)),
-		value: func(o *Options) value { return one(&o.Profile, "name", profile.Named) },
+		value: func(o *Options) value { return one(&o.Profile, "name", profileNamed) },
 	}, {
 		// It does not prepare: that would keep the init container from work that libvirt's pod depends on.
 		name: "only", commands: onNode | Gen,

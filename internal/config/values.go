@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/profile"
 )
 
 // A value checks what it is given, and stores it in a field of Options.
@@ -138,6 +139,14 @@ func logSize(text string) (int64, error) {
 		return 0, errors.New("must be a size of at least 64Ki, such as 50Mi")
 	}
 	return int64(min(size, 1<<62)), nil
+}
+
+func profileNamed(name string) (*profile.Profile, error) {
+	if p := profile.Named(name); p != nil {
+		return p, nil
+	}
+	names := profile.Names(0)
+	return nil, fmt.Errorf("did you mean %s? The profiles are %s", check.Nearest(name, names), strings.Join(names, ", "))
 }
 
 func format(name string) (Format, error) {

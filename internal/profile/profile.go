@@ -2,11 +2,6 @@
 // a list of directories, and never which profile it is.
 package profile
 
-import (
-	"fmt"
-	"strings"
-)
-
 // Features is a set of facts about a kind of deployment.
 type Features uint
 
@@ -79,21 +74,21 @@ func Default() *Profile { return table[0] }
 // All returns the profiles.
 func All() []*Profile { return table }
 
-// Named returns the profile with a name.
-func Named(name string) (*Profile, error) {
+// Named returns the profile with a name, or nil.
+func Named(name string) *Profile {
 	for _, p := range table {
 		if p.Name == name {
-			return p, nil
+			return p
 		}
 	}
-	return nil, fmt.Errorf("the profiles are %s", strings.Join(Names(0), ", "))
+	return nil
 }
 
-// Must is Named for a name that is written in the code.
+// Must is Named for a name that is known to be valid.
 func Must(name string) *Profile {
-	p, err := Named(name)
-	if err != nil {
-		panic(err)
+	p := Named(name)
+	if p == nil {
+		panic("there is no profile named " + name)
 	}
 	return p
 }

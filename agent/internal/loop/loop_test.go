@@ -287,3 +287,52 @@ type idleHost struct{}
 
 func (idleHost) Lock(context.Context, string) (func(), error) { return func() {}, nil }
 func (idleHost) Unanswered(time.Duration) []string            { return nil }
+
+func TestACheckWithALongPeriodIsLeftOutOfTheSweeps(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rare := newProbe("a.rare")
+		rare.Period = 150 * time.Minute
+		h := start(t, checks(rare))
+		time.Sleep(4 * time.Hour)
+		rare.wake()
+		h.want("0s a.rare ok", "2h30m0s a.rare ok", "4h0m0s a.rare ok")
+	})
+}
+
+func TestAFactWakesTheChecksThatHaveReadIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		changed := make(chan struct{})
+		fact := &check.Fact{Wake: check.Wake{Signal: changed}}
+		selection := checks(newProbe("x.other"))
+		for _, id := range []string{"x.a", "x.b"} {
+			selection.Checks = append(selection.Checks, &check.Check{ID: id, Inspect: func(ctx context.Context) check.Result {
+				fact.Read(ctx)
+				return check.OK("well")
+			}})
+		}
+		h := start(t, selection)
+		h.want("0s x.a ok", "0s x.b ok", "0s x.other ok")
+		changed <- struct{}{}
+		h.want("0s x.a ok", "0s x.b ok")
+	})
+}
+
+func TestANewSelectionForgetsOnlyTheChecksThatAreGone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		stays, stuck, goes := newProbe("x.stays"), newProbe("x.stuck"), newProbe("x.goes")
+		stuck.takesSeconds.Store(100)
+		h := start(t, checks(stays, stuck, goes))
+		time.Sleep(10 * time.Second)
+		h.want("0s x.stays ok", "0s x.goes ok", "4s x.stuck unknown")
+
+		goes.takesSeconds.Store(1)
+		goes.wake()
+		h.Select(checks(stays, stuck, newProbe("x.comes")), func() {})
+		time.Sleep(10 * time.Second)
+		stays.wake()
+		h.want("10s x.stays ok", "10s x.stuck unknown", "10s x.comes ok", "20s x.stays ok")
+		if stuck.looks.Load() != 1 {
+			t.Errorf("the stuck check was started %d times", stuck.looks.Load())
+		}
+	})
+}
