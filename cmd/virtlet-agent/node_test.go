@@ -43,8 +43,8 @@ func TestARemedyActsOnTheSameHostUnderTheSameProfile(t *testing.T) {
 	h := fixture.New(t, "virtlet", fixture.Files{"/my host/": "", "/a.yaml": "profile: libvirt"})
 	root, file := " --host-root '"+h.Path("/my host")+"'", h.Path("/a.yaml")
 	for args, want := range map[string]string{
-		"--log-keep 5":                        root,
-		"--profile libvirt --qemu-user 7:8":   " --profile libvirt" + root + " --qemu-user 7:8",
+		"--log-keep 5":                       root,
+		"--profile libvirt --qemu-user 7:8":  " --profile libvirt" + root + " --qemu-user 7:8",
 		"--profile virtlet --config " + file: " --profile virtlet --config " + file + root,
 	} {
 		r := reportOf(t, append(strings.Fields(args), "check", "--only", "dirs", "--host-root", h.Path("/my host"))...)
