@@ -13,6 +13,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -26,7 +27,7 @@ var (
 	}
 	configNotWritten = check.Reason{
 		Name: "ConfigNotWritten", Status: check.StatusFail,
-		Means:  "during prepare, config.sh is missing or does not hold the wanted settings",
+		Means:  "during prepare, config.sh is missing or lacks the wanted settings",
 		Remedy: "make /var/lib/virtlet writable for root, and run `virtlet-agent prepare`",
 	}
 	configBroken = check.Reason{
@@ -37,7 +38,7 @@ var (
 	}
 	configOpaque = check.Reason{
 		Name: "ConfigNotPlain", Status: check.StatusWarn,
-		Means:  "config.sh holds more than plain exports, so Virtlet's settings may not be what the agent sees",
+		Means:  "config.sh has more than plain exports, so Virtlet's settings may not be what the agent sees",
 		Remedy: "keep to lines of the form export NAME=VALUE, or " + rewriteConfig,
 	}
 	falseIsTrue = check.Reason{
@@ -57,20 +58,21 @@ var (
 	}
 	mappingsUnread = check.Reason{
 		Name: "MappingsUnread", Status: check.StatusWarn,
-		Means:  "the API did not give the VirtletConfigMappings, so the values of the existing config.sh stand in for them",
-		Remedy: "let the service account list virtletconfigmappings in kube-system and get nodes, see that the API answers, and run prepare again",
+		Means: "the API did not give the VirtletConfigMappings, so the values of the existing config.sh stand in for them",
+		Remedy: "let the service account list virtletconfigmappings in kube-system and get nodes, " +
+			"see that the API answers, and run prepare again",
 	}
 )
 
 func configFile(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:          "config.file",
-		Holds:       settings.ScriptPath + " holds Virtlet's settings",
-		Why:         "The file is the only configuration that Virtlet's containers get, and they do not start without it.",
-		Mends:       "Only prepare writes it: the defaults, under the node's VirtletConfigMappings, under the environment.",
-		Reasons:     []check.Reason{configNotWritten, configBroken, settingUnusable, configMissing, configOpaque, falseIsTrue, settingIgnored, mappingsUnread},
-		VirtletOnly: true, Prepare: true, Blocks: true,
-		Wake:    check.Wake{Paths: check.Paths(settings.ScriptPath)},
+		ID:    "config.file",
+		Holds: settings.ScriptPath + " has Virtlet's settings",
+		Why:   "The file is the only configuration that Virtlet's containers get, and they do not start without it.",
+		Mends: "Only prepare writes it: the defaults, under the node's VirtletConfigMappings, under the environment.",
+		Reasons: []check.Reason{configNotWritten, configBroken, settingUnusable, configMissing, configOpaque, falseIsTrue,
+			settingIgnored, mappingsUnread},
+		Requires: profile.Virtlet, Prepare: true, Blocks: true,
 		Inspect: func(ctx context.Context) check.Result { return inspectConfig(ctx, e) },
 	}
 }
@@ -82,13 +84,15 @@ func inspectConfig(ctx context.Context, e *env.Env) check.Result {
 		findings = planScript(ctx, e, wanted, findings)
 	}
 	if len(wanted.FalseLooking) > 0 {
-		findings = append(findings, falseIsTrue.Found("%s turns the setting on, as Virtlet takes any non-empty value for true", check.List(wanted.FalseLooking)))
+		findings = append(findings, falseIsTrue.Found("%s turns the setting on, as Virtlet takes any non-empty value for true",
+			check.List(wanted.FalseLooking)))
 	}
 	for _, why := range wanted.Ignored {
 		findings = append(findings, settingIgnored.Found("%s", why))
 	}
 	if err := e.MappingsError(); err != nil && !errors.Is(err, kube.ErrNoCluster) {
-		findings = append(findings, mappingsUnread.Found("the VirtletConfigMappings could not be read, so the node keeps its earlier settings: %v", err))
+		findings = append(findings, mappingsUnread.Found(
+			"the VirtletConfigMappings could not be read, so the node keeps its earlier settings: %v", err))
 	}
 	return check.Merge(check.OK("%s is valid", settings.ScriptPath), findings...)
 }
@@ -105,7 +109,8 @@ func inspectScript(ctx context.Context, e *env.Env) []check.Result {
 	case script.Broken != "":
 		return []check.Result{configBroken.Found("%s cannot be used: %s", settings.ScriptPath, script.Broken)}
 	case len(script.Opaque) > 0:
-		return []check.Result{configOpaque.Found("%s has more than a plain export on %s", settings.ScriptPath, check.List(script.Opaque))}
+		return []check.Result{configOpaque.Found("%s has more than a plain export on %s",
+			settings.ScriptPath, check.List(script.Opaque))}
 	}
 	return nil
 }

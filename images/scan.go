@@ -25,17 +25,19 @@ const (
 
 // A scan is one look at the store, in both of its layouts, and at the disks that it backs.
 type scan struct {
-	host     *host.Host
-	dataDir  string
-	images   map[string]*Image // by path
-	overlays int
-	findings []check.Result
-	errs     []error
+	host      *host.Host
+	dataDir   string
+	idleLimit time.Duration
+	images    map[string]*Image // by path
+	overlays  int
+	findings  []check.Result
+	errs      []error
 }
 
 func scanStore(ctx context.Context, e *env.Env) *scan {
 	root := storeDir(e.Settings(ctx))
 	s := &scan{host: e.Host, dataDir: filepath.Join(root, "data"), images: map[string]*Image{}}
+	s.idleLimit = time.Duration(abandonedAfter.Value(ctx)) * time.Second
 	if err := settingsHidden(ctx, e); err != nil {
 		s.errs = append(s.errs, err)
 	}
@@ -50,7 +52,7 @@ func scanStore(ctx context.Context, e *env.Env) *scan {
 type entry struct {
 	dir  *host.Dir
 	name string
-	// path is as Virtlet spells it, which a link on the way does not change.
+	// path is as Virtlet writes it, which a link on the way does not change.
 	path string
 	unix.Stat_t
 }
@@ -98,9 +100,9 @@ func (s *scan) addData(e entry) error {
 	image := s.addImage(e)
 	if !strings.HasPrefix(e.name, "part_") {
 		image.Digest = "sha256:" + e.name
-	} else if image.State = Downloading; time.Since(image.Modified) > idleLimit {
+	} else if image.State = Downloading; time.Since(image.Modified) > s.idleLimit {
 		image.State = Abandoned
-		s.findings = append(s.findings, downloadAbandoned.Found("%s has not grown for over an hour", e.path))
+		s.findings = append(s.findings, downloadAbandoned.Found("%s has not grown for over %v", e.path, s.idleLimit))
 	}
 	return nil
 }
@@ -108,7 +110,8 @@ func (s *scan) addData(e entry) error {
 // addPooled knows Virtlet's files, among others in the pool, by the SHA-1 that starts their names.
 func (s *scan) addPooled(e entry) error {
 	const sha1Digits = 40
-	if hash, name, _ := strings.Cut(e.name, "_"); e.is(unix.S_IFREG) && len(hash) == sha1Digits && strings.Trim(hash, "0123456789abcdef") == "" && name != "" {
+	hash, name, _ := strings.Cut(e.name, "_")
+	if e.is(unix.S_IFREG) && len(hash) == sha1Digits && strings.Trim(hash, "0123456789abcdef") == "" && name != "" {
 		s.addImage(e).Names = []string{name}
 	}
 	return nil

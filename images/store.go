@@ -2,20 +2,23 @@ package images
 
 import (
 	"context"
-	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
-// idleLimit is how long a download may stand still before it counts as abandoned.
-const idleLimit = time.Hour
+var abandonedAfter = &check.Threshold{
+	Name: "abandoned-after", Unit: check.Seconds, Default: "1h",
+	Help: "how long a download may go without growing",
+}
 
 var (
 	backingMissing = check.Reason{
 		Name: "BackingFileMissing", Status: check.StatusWarn,
-		Means:  "the image under a VM's disk is gone; the VM runs on while QEMU has it open, but cannot start again",
-		Remedy: "while the VM runs, copy the image back from /proc/PID/fd of its QEMU; otherwise pull the same image again, or recreate the pod",
+		Means: "the image under a VM's disk is gone; the VM runs on while QEMU has it open, but cannot start again",
+		Remedy: "while the VM runs, copy the image back from /proc/PID/fd of its QEMU; " +
+			"otherwise pull the same image again, or recreate the pod",
 	}
 	diskUnreadable = check.Reason{
 		Name: "DiskHeaderUnreadable", Status: check.StatusWarn,
@@ -29,12 +32,13 @@ var (
 	}
 	imageEmpty = check.Reason{
 		Name: "ImageEmpty", Status: check.StatusWarn,
-		Means:  "an image's file has no content",
-		Remedy: "remove the image with crictl rmi, check its URL with `virtlet-agent images resolve NAME`, and let Virtlet pull it again",
+		Means: "an image's file has no content",
+		Remedy: "remove the image with crictl rmi, check its URL with `virtlet-agent images resolve NAME`, " +
+			"and let Virtlet pull it again",
 	}
 	downloadAbandoned = check.Reason{
 		Name: "DownloadAbandoned", Status: check.StatusWarn,
-		Means:  "a partial download has not grown for an hour",
+		Means:  "a partial download has stopped growing",
 		Remedy: "Virtlet removes it when it next starts or removes a VM; if a pull hangs on it, give its transport a timeout",
 	}
 
@@ -43,12 +47,14 @@ var (
 
 func imageStore(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:          "images.store",
-		Holds:       "image links resolve, and the backing files of disks exist",
-		Why:         "A root disk holds only what differs from its image, so it is lost with that image. The store has no lock that the agent could share, so it only reports.",
-		Reasons:     []check.Reason{backingMissing, diskUnreadable, linkBroken, imageEmpty, downloadAbandoned},
-		Gauges:      []*check.Gauge{imageBytes},
-		VirtletOnly: true,
+		ID:    "images.store",
+		Holds: "image links resolve, and the backing files of disks exist",
+		Why: "A root disk holds only what differs from its image, so it is lost with that image. " +
+			"The store has no lock that the agent could share, so it only reports.",
+		Reasons:    []check.Reason{backingMissing, diskUnreadable, linkBroken, imageEmpty, downloadAbandoned},
+		Thresholds: []*check.Threshold{abandonedAfter},
+		Gauges:     []*check.Gauge{imageBytes},
+		Requires:   profile.Virtlet,
 		Inspect: func(ctx context.Context) check.Result {
 			s := scanStore(ctx, e)
 			var bytes int64

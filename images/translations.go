@@ -19,6 +19,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 	"virtlet-agent/internal/stall"
 )
@@ -57,7 +58,7 @@ var translationReasons = [...]check.Reason{
 	},
 	translation.Ignored: {
 		Name: "TranslationPartIgnored", Status: check.StatusWarn,
-		Means:  "a document has a key or a part that Virtlet passes over",
+		Means:  "a document has a key or a part that Virtlet skips",
 		Remedy: "correct the spelling, case or indentation of what the message names, or remove it",
 	},
 	translation.NotChecked: {
@@ -77,18 +78,19 @@ func translations(e *env.Env) *check.Check {
 	var cluster mappings
 	var t loadedTranslations
 	return &check.Check{
-		ID:          "images.translations",
-		Holds:       "image name translations are valid and unambiguous",
-		Why:         "Virtlet skips what it cannot read without a word, so a slip shows only as a pull from the wrong URL.",
-		Reasons:     append(translationReasons[:], mappingsUnread),
-		VirtletOnly: true,
-		Timeout:     translationsTimeout,
+		ID:       "images.translations",
+		Holds:    "image name translations are valid and unambiguous",
+		Why:      "Virtlet skips what it cannot read without a word, so a mistake shows only as a pull from the wrong URL.",
+		Reasons:  append(translationReasons[:], mappingsUnread),
+		Requires: profile.Virtlet,
+		Timeout:  translationsTimeout,
 		Inspect: func(ctx context.Context) check.Result {
 			if err := t.refresh(ctx, e, &cluster); err != nil {
 				return check.CannotLook(err)
 			}
 			if t.dirAbsent && cluster.absent {
-				return check.Skip("there is no %s and no cluster; --translations-dir and --kubeconfig say where translations are", t.dir)
+				return check.Skip("there is no %s and no cluster; --translations-dir and --kubeconfig say where translations are",
+					t.dir)
 			}
 			problems, err := t.Problems(ctx)
 			var findings []check.Result

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"virtlet-agent/internal/env"
-	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/fixture"
 )
 
 func withFailingAPI(t *testing.T) *env.Env {
@@ -22,8 +22,9 @@ func withFailingAPI(t *testing.T) *env.Env {
 	if err := os.WriteFile(kubeconfig, []byte(content), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	e := &env.Env{Options: env.Options{Profile: env.Libvirt, Timeout: time.Minute, TranslationsDir: t.TempDir()}}
-	e.API = func() (*kube.Client, error) { return kube.Connect(kubeconfig) }
+	e := fixture.New(t, "virtlet", nil).Env
+	e.TranslationsDir = t.TempDir()
+	e.Kubeconfig = kubeconfig
 	return e
 }
 

@@ -5,7 +5,6 @@ package cri
 import (
 	"context"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -14,46 +13,31 @@ import (
 	"virtlet-agent/internal/kubelet"
 )
 
-// patience is how long a socket may take. Silence fails the node, so it is
+// socketTimeout is how long a socket may take. Silence fails the node, so it is
 // longer than the engine's deadline, which a busy node can miss.
-const patience = 5 * time.Second
+const socketTimeout = 5 * time.Second
 
 // Checks returns the package's checks. None needs another, so that one pass
 // names every broken link.
 func Checks(e *env.Env) []*check.Check {
-	seen := &lastKubelet{env: e}
-	return []*check.Check{kubeletCheck(e, seen), proxyCheck(e, seen), virtletCheck(e, seen)}
+	return []*check.Check{kubeletCheck(e), proxyCheck(e), virtletCheck(e)}
 }
 
-// lastKubelet keeps the checks going once a kubelet has been seen. To skip them
-// when it ends would clear their faults, of which its end is often the result.
-type lastKubelet struct {
-	env  *env.Env
-	last atomic.Pointer[kubelet.Kubelet]
-}
+// An inspection gets the running kubelet, or else the last one that the agent saw, or else nil.
+type inspection func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result
 
-// with makes an inspection apply only where a kubelet runs, has run, or is meant to.
-// In the last case it gets no kubelet.
-func (l *lastKubelet) with(inspect func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result) func(context.Context) check.Result {
+// onKubeletNode skips an inspection unless a kubelet runs, has run, or is meant to. It goes on
+// after kubelet has exited, because the fault that it finds is often the cause of that exit.
+func onKubeletNode(e *env.Env, inspect inspection) func(context.Context) check.Result {
 	return func(ctx context.Context) check.Result {
-		if !l.env.Host.Live() {
-			return check.NotLive()
-		}
-		k, err := l.env.Kubelet(ctx)
+		k, running, err := e.LastKubelet(ctx)
 		if err != nil {
 			return check.CannotLook(err)
 		}
-		if k != nil {
-			l.last.Store(k)
-			return inspect(ctx, k, true)
+		if k == nil && kubeletSign(ctx, e) == "" {
+			return check.Skip("no kubelet runs")
 		}
-		if k = l.last.Load(); k != nil {
-			return inspect(ctx, k, false)
-		}
-		if kubeletSign(ctx, l.env) != "" {
-			return inspect(ctx, nil, false)
-		}
-		return check.Skip("no kubelet runs")
+		return inspect(ctx, k, running)
 	}
 }
 

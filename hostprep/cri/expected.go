@@ -8,17 +8,16 @@ import (
 	"syscall"
 
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/kubelet"
 )
-
-// devicePluginSocket is the same for every kubelet from 1.10 on, whatever its root directory.
-const devicePluginSocket = "/var/lib/kubelet/device-plugins/kubelet.sock"
 
 // kubeletSign says what shows that a node without a kubelet process should have
 // one, or returns "". A kubelet whose runtime is dead exits within seconds, so that
 // is how an operator often finds the node.
 func kubeletSign(ctx context.Context, e *env.Env) string {
-	if err := knock(ctx, e.Host, devicePluginSocket); !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
+	err := tryConnect(ctx, e.Host, facts.KubeletSocket)
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ECONNREFUSED) {
 		return "" // a kubelet may be running under a name that the agent does not know
 	}
 	if proxies, _ := findProxies(ctx, e.Host); len(proxies) > 0 {

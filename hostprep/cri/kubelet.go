@@ -13,6 +13,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/kubelet"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -41,7 +42,8 @@ var (
 	}
 	propagationOff = check.Reason{
 		Name: "MountPropagationOff", Status: check.StatusFail,
-		Means: "kubelet's feature gate MountPropagation is off, as it is by default in 1.8 and 1.9, so Virtlet's namespaces and volumes do not reach the host",
+		Means: "kubelet's feature gate MountPropagation is off, as it is by default in 1.8 and 1.9, " +
+			"so Virtlet's namespaces and volumes do not reach the host",
 		Remedy: "give kubelet and the API server --feature-gates=MountPropagation=true, and restart both; " +
 			check.BeforeKubeletRestart,
 	}
@@ -55,7 +57,8 @@ var (
 const k3sRemedy = "on a node without Virtlet, choose another --profile; else set container-runtime-endpoint to unix://" +
 	defaultListen + " in " + kubelet.K3sConfig + ", and restart k3s; " + check.BeforeKubeletRestart
 
-const noProxyForNewKubelet = "do not put the CRI proxy before this kubelet; on a node without Virtlet, choose --profile openstack-helm or libvirt"
+const noProxyForNewKubelet = "do not put the CRI proxy before this kubelet; " +
+	"on a node without Virtlet, choose another --profile"
 
 // The minor versions of Kubernetes 1 at which something changes for Virtlet.
 const (
@@ -65,16 +68,17 @@ const (
 	criV1Required     = 26
 )
 
-func kubeletCheck(e *env.Env, seen *lastKubelet) *check.Check {
+func kubeletCheck(e *env.Env) *check.Check {
 	versions := &versionCache{env: e}
 	return &check.Check{
-		ID:          "runtime.kubelet",
-		Holds:       "kubelet goes through the CRI proxy, and its version and feature gates suit Virtlet",
-		Why:         "Kubelet knows one runtime. Only if that is the proxy does a VM pod reach Virtlet.",
-		Reasons:     []check.Reason{proxyBypassed, propagationOff, kubeletStopped, kubeletGone, kubeletTooNew, propagationMayBeNeeded},
-		VirtletOnly: true,
-		Timeout:     patience,
-		Inspect: seen.with(func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result {
+		ID:    "runtime.kubelet",
+		Holds: "kubelet goes through the CRI proxy, and its version and feature gates suit Virtlet",
+		Why:   "Kubelet knows one runtime. Only if that is the proxy does a VM pod reach Virtlet.",
+		Reasons: []check.Reason{proxyBypassed, propagationOff, kubeletStopped, kubeletGone, kubeletTooNew,
+			propagationMayBeNeeded},
+		Requires: profile.Virtlet, Live: true,
+		Timeout: socketTimeout,
+		Inspect: onKubeletNode(e, func(ctx context.Context, k *kubelet.Kubelet, running bool) check.Result {
 			if k == nil {
 				return kubeletGone.Found("no kubelet runs, though %s", kubeletSign(ctx, e))
 			} else if !running {
@@ -117,11 +121,13 @@ func inspectKubelet(ctx context.Context, e *env.Env, k *kubelet.Kubelet, version
 	images := cmp.Or(k.Flags.Get("image-service-endpoint"), config.ImageServiceEndpoint, endpoint)
 	switch kind := k.Flags.Get("container-runtime"); {
 	case known && v.minor < propagationAlpha && gates["DynamicKubeletConfig"] && kind != "remote":
-		findings = append(findings, check.CannotInspect.Found("kubelet %s takes its runtime from a ConfigMap, not from its flags", v.text).
-			WithRemedy("replace the CRI proxy's bootstrap with the units that `virtlet-agent gen criproxy` prints, and restart kubelet; %s",
-				check.BeforeKubeletRestart))
+		findings = append(findings, check.CannotInspect.Found(
+			"kubelet %s takes its runtime from a ConfigMap, not from its flags", v.text).
+			WithRemedy("replace the CRI proxy's bootstrap with the units that `virtlet-agent gen criproxy` prints, "+
+				"and restart kubelet; %s", check.BeforeKubeletRestart))
 	case k.FlagsHidden && !isProxy(endpoint):
-		findings = append(findings, check.CannotInspect.Found("k3s hides its command line, and neither a systemd unit nor %s names the CRI proxy", kubelet.K3sConfig).
+		findings = append(findings, check.CannotInspect.Found(
+			"k3s hides its command line, and neither a systemd unit nor %s names the CRI proxy", kubelet.K3sConfig).
 			WithRemedy("repeat its container-runtime-endpoint in %s, which needs no restart", kubelet.K3sConfig))
 	case kind != "remote" && (kind != "" || known && v.minor < dockershimRemoved):
 		findings = append(findings, proxyBypassed.Found("kubelet lacks --container-runtime=remote, and so uses its built-in runtime"))

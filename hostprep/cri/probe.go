@@ -16,7 +16,7 @@ import (
 // leaves its socket behind, so only that connection's end tells of it.
 type prober struct {
 	hungUp chan struct{} // may be nil
-	held   *http.ClientConn
+	conn   *http.ClientConn
 }
 
 // probe is for a server whose death need not wake a check.
@@ -27,24 +27,24 @@ func probe(ctx context.Context, h *host.Host, socket string, down check.Reason) 
 }
 
 func (p *prober) release() {
-	if p.held != nil {
-		p.held.SetStateHook(nil)
-		_ = p.held.Close()
-		p.held = nil
+	if p.conn != nil {
+		p.conn.SetStateHook(nil)
+		_ = p.conn.Close()
+		p.conn = nil
 	}
 }
 
 // ask connects anew each time, as the proxy would have to.
 func (p *prober) ask(ctx context.Context, socket string) (r runtime, err error) {
 	p.release()
-	if p.held, err = connect(ctx, socket); err == nil {
-		r, err = askVersion(ctx, p.held)
+	if p.conn, err = connect(ctx, socket); err == nil {
+		r, err = askVersion(ctx, p.conn)
 	}
 	if err != nil {
 		p.release()
 		return r, err
 	}
-	p.held.SetStateHook(func(conn *http.ClientConn) {
+	p.conn.SetStateHook(func(conn *http.ClientConn) {
 		if conn.Err() != nil {
 			select {
 			case p.hungUp <- struct{}{}:
@@ -81,9 +81,12 @@ func (p *prober) probe(ctx context.Context, h *host.Host, socket string, down ch
 	return r, down.Found("a CRI Version call to %s fails: %v", socket, err)
 }
 
-// knock connects to a socket of the host's, and hangs up.
-func knock(ctx context.Context, h *host.Host, socket string) error {
+// tryConnect connects to a socket of the host's, and hangs up.
+func tryConnect(ctx context.Context, h *host.Host, socket string) error {
 	local, err := h.Path(socket)
+	if err == nil {
+		_, err = h.Stat(socket) // connect would refuse a long path before it looked for the socket
+	}
 	if err != nil {
 		return err
 	}

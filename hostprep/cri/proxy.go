@@ -11,6 +11,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kubelet"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -69,16 +70,17 @@ func (p proxy) serves(h *host.Host, k *kubelet.Kubelet, endpoint string) bool {
 	return sameSocket(h, endpoint, p.listen)
 }
 
-func proxyCheck(e *env.Env, seen *lastKubelet) *check.Check {
+func proxyCheck(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:          "runtime.criproxy",
-		Holds:       "the CRI proxy and its primary runtime answer, and the proxy knows Virtlet's socket",
-		Why:         "Every pod of the node starts through the proxy. It hides a runtime that is offline, so each socket is asked by itself.",
-		Reasons:     []check.Reason{proxyNotRunning, proxyDown, primaryDown, virtletNotConnected, runtimeMisnamed},
-		VirtletOnly: true,
-		Timeout:     patience,
-		Wake:        check.Wake{Paths: check.Paths(defaultListen, defaultConnect)},
-		Inspect: seen.with(func(ctx context.Context, k *kubelet.Kubelet, _ bool) check.Result {
+		ID:    "runtime.criproxy",
+		Holds: "the CRI proxy and its primary runtime answer, and the proxy knows Virtlet's socket",
+		Why: "Every pod of the node starts through the proxy. " +
+			"It hides a runtime that is offline, so each socket is asked by itself.",
+		Reasons:  []check.Reason{proxyNotRunning, proxyDown, primaryDown, virtletNotConnected, runtimeMisnamed},
+		Requires: profile.Virtlet, Live: true,
+		Timeout: socketTimeout,
+		Wake:    check.Wake{Paths: check.Paths(defaultListen, defaultConnect)},
+		Inspect: onKubeletNode(e, func(ctx context.Context, k *kubelet.Kubelet, _ bool) check.Result {
 			return inspectProxy(ctx, e, k)
 		}),
 	}
@@ -132,7 +134,8 @@ func inspectRoute(ctx context.Context, e *env.Env, p proxy) check.Result {
 	case slices.Contains(names, runtimeName), slices.Contains(names, oldRuntimeName) && mayBeBefore09(ctx, e.Host, virtlet):
 		return check.OK("the proxy knows Virtlet")
 	}
-	return runtimeMisnamed.Found("the proxy calls Virtlet's runtime %s, and its name from 0.9.1 on is %s", check.List(names), runtimeName)
+	return runtimeMisnamed.Found("the proxy calls Virtlet's runtime %s, and its name from 0.9.1 on is %s",
+		check.List(names), runtimeName)
 }
 
 // mayBeBefore09 goes by the signs of Virtlet's age, since every release gives its version as 0.1.0.

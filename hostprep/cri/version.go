@@ -27,7 +27,7 @@ func findVersion(text string) (version, error) {
 			return version{word, v.Minor()}, nil
 		}
 	}
-	return version{}, errors.New("the answer holds no version")
+	return version{}, errors.New("the answer has no version")
 }
 
 // A versionCache asks each kubelet process once. The answer costs more than all
@@ -77,7 +77,7 @@ func (c *versionCache) askProgram(ctx context.Context, p host.Process) (version,
 	return findVersion(string(output.Stdout))
 }
 
-// askNode serves where the program cannot be run, as when its libraries are in a container.
+// askNode is for when the program cannot be run, for example because its libraries are in a container.
 func (c *versionCache) askNode(ctx context.Context) (version, error) {
 	api, err := c.env.API()
 	if err != nil {

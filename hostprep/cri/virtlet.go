@@ -12,6 +12,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kubelet"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -20,8 +21,9 @@ const restartVMs = "see why the container vms of Virtlet's pod is not running; i
 var (
 	virtletDown = check.Reason{
 		Name: "VirtletNotAnswering", Status: check.StatusFail,
-		Means:  "Virtlet's socket does not answer a Version call",
-		Remedy: "see that Virtlet's pod runs on this node, and read the log of its container virtlet, which opens the socket once it has reached libvirt",
+		Means: "Virtlet's socket does not answer a Version call",
+		Remedy: "see that Virtlet's pod runs on this node, and read the log of its container virtlet, " +
+			"which opens the socket once it has reached libvirt",
 	}
 	notVirtlet = check.Reason{
 		Name: "NotVirtlet", Status: check.StatusWarn,
@@ -38,7 +40,8 @@ var (
 		Name: "TapServerNotListening", Status: check.StatusFail,
 		Settle: 500 * time.Millisecond, // a Virtlet that is ending closes its sockets one by one
 		Means:  "Virtlet answers, but nothing listens on tapfdserver.sock, from which QEMU gets its network, so no VM starts",
-		Remedy: "restart the container virtlet of Virtlet's pod, which creates the socket only at start; running VMs are in another container",
+		Remedy: "restart the container virtlet of Virtlet's pod, which creates the socket only at start; " +
+			"running VMs are in another container",
 	}
 	procfileMissing = check.Reason{
 		Name: "ProcfileMissing", Status: check.StatusWarn,
@@ -54,19 +57,21 @@ const (
 	tapSocket = "/var/lib/virtlet/tapfdserver.sock"
 )
 
-func virtletCheck(e *env.Env, seen *lastKubelet) *check.Check {
+func virtletCheck(e *env.Env) *check.Check {
 	socket := func(ctx context.Context) string { return e.Settings(ctx).Get(settings.CRISocket) }
 	p := &prober{hungUp: make(chan struct{}, 1)}
 	return &check.Check{
 		ID:    "runtime.virtlet",
 		Holds: "Virtlet listens on its sockets, and vms.procfile names a live process",
-		Why: "While Virtlet is away the proxy lists no VM pod and starts none. Virtlet's own probe only connects, and its CRI status always says ready, " +
+		Why: "While Virtlet is away the proxy lists no VM pod and starts none. " +
+			"Virtlet's own probe only connects, and its CRI status always says ready, " +
 			"so neither is trusted.",
-		Reasons:     []check.Reason{virtletDown, tapServerDown, procfileStale, notVirtlet, procfileMissing},
-		VirtletOnly: true,
-		Timeout:     patience,
-		Wake:        check.Wake{Paths: func(ctx context.Context) []string { return []string{socket(ctx), procfile, tapSocket} }, Signal: p.hungUp},
-		Inspect: seen.with(func(ctx context.Context, _ *kubelet.Kubelet, _ bool) check.Result {
+		Reasons:  []check.Reason{virtletDown, tapServerDown, procfileStale, notVirtlet, procfileMissing},
+		Requires: profile.Virtlet, Live: true,
+		Timeout: socketTimeout,
+		Wake: check.Wake{Paths: func(ctx context.Context) []string { return []string{socket(ctx), procfile, tapSocket} },
+			Signal: p.hungUp},
+		Inspect: onKubeletNode(e, func(ctx context.Context, _ *kubelet.Kubelet, _ bool) check.Result {
 			virtlet, answer := p.probe(ctx, e.Host, socket(ctx), virtletDown)
 			if answer.Status == check.StatusOK && virtlet.name != "virtlet" {
 				answer = notVirtlet.Found("%s", answer.Message)
@@ -85,7 +90,7 @@ func virtletCheck(e *env.Env, seen *lastKubelet) *check.Check {
 // inspectTapServer connects and hangs up, which the server takes for a client that is done.
 func inspectTapServer(ctx context.Context, e *env.Env) check.Result {
 	var r check.Result
-	switch err := knock(ctx, e.Host, tapSocket); {
+	switch err := tryConnect(ctx, e.Host, tapSocket); {
 	case err == nil:
 		return check.OK("%s is open", tapSocket)
 	case errors.Is(err, fs.ErrNotExist):

@@ -1,5 +1,5 @@
 // Package translation reads image name translations as Virtlet does, resolves
-// names by them, and finds the mistakes that Virtlet passes over in silence.
+// names by them, and finds the mistakes that Virtlet skips in silence.
 // Nothing that it returns holds a credential.
 package translation
 

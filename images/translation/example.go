@@ -9,11 +9,11 @@ import (
 // harm, as only real matches are reported.
 func example(tree *syntax.Regexp) string {
 	var name strings.Builder
-	spell(&name, tree)
+	writeExample(&name, tree)
 	return name.String()
 }
 
-func spell(name *strings.Builder, re *syntax.Regexp) {
+func writeExample(name *strings.Builder, re *syntax.Regexp) {
 	switch re.Op {
 	case syntax.OpLiteral:
 		if re.Flags&syntax.FoldCase != 0 {
@@ -27,13 +27,13 @@ func spell(name *strings.Builder, re *syntax.Regexp) {
 		name.WriteRune(memberOf(re.Rune))
 	case syntax.OpRepeat:
 		for range re.Min {
-			spell(name, re.Sub[0])
+			writeExample(name, re.Sub[0])
 		}
 	case syntax.OpCapture, syntax.OpStar, syntax.OpPlus, syntax.OpAlternate:
-		spell(name, re.Sub[0])
+		writeExample(name, re.Sub[0])
 	case syntax.OpConcat:
 		for _, part := range re.Sub {
-			spell(name, part)
+			writeExample(name, part)
 		}
 	default: // the rest can match nothing
 	}

@@ -17,7 +17,8 @@ func (d *document) inspectKeys(data []byte) []Problem {
 		return nil // an unknown key's value is malformed, and Virtlet does not look at it
 	}
 	if slices.ContainsFunc(tree, func(item yaml.MapItem) bool { return item.Key == "apiVersion" }) && len(d.Rules) == 0 {
-		return []Problem{d.problem(Ignored, "", "it is a Kubernetes manifest; a file must hold only what would be its spec or its data")}
+		return []Problem{d.problem(Ignored, "",
+			"it is a Kubernetes manifest; a file must hold only what would be its spec or its data")}
 	}
 	return d.walk("", tree, reflect.TypeFor[spec]())
 }
@@ -52,11 +53,13 @@ func (d *document) walk(place string, value any, into reflect.Type) (problems []
 		switch {
 		case field == nil && isAnchorHolder(place, key):
 		case field == nil:
-			problems = append(problems, d.problem(Ignored, place, "%s is unknown, and is ignored (%s)", describeKey(key), describeKeys(into)))
+			problems = append(problems, d.problem(Ignored, place, "%s is unknown, and is ignored (%s)",
+				describeKey(key), describeKeys(into)))
 		case name == key || !d.isFile:
 			problems = append(problems, d.walk(place, item.Value, field)...)
 		default:
-			problems = append(problems, d.problem(Ignored, place, "%s is ignored by Virtlet's early releases; write %s", describeKey(key), name))
+			problems = append(problems, d.problem(Ignored, place, "%s is ignored by Virtlet's early releases; write %s",
+				describeKey(key), name))
 			problems = append(problems, d.walk(place, item.Value, field)...)
 		}
 	}

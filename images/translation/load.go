@@ -57,7 +57,8 @@ func (s *Set) AddMappings(objects []json.RawMessage) {
 			err = json.Unmarshal(object.Spec, &d.spec)
 		}
 		if err != nil {
-			fatal = append(fatal, d.problem(Skipped, "", "%s; Virtlet decodes all mappings as one list, so it skips every one", explainJSON(err)))
+			fatal = append(fatal, d.problem(Skipped, "", "%s; Virtlet decodes all mappings as one list, so it skips every one",
+				explainJSON(err)))
 			continue
 		}
 		documents, problems = append(documents, d), append(problems, d.inspectKeys(object.Spec)...)
@@ -74,7 +75,8 @@ func (s *Set) AddMappings(objects []json.RawMessage) {
 
 func explainJSON(err error) string {
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Sprintf("%s must be %s", strings.TrimSuffix("spec."+mask(mismatch.Field), "."), describeType(mismatch.Type.String()))
+		return fmt.Sprintf("%s must be %s", strings.TrimSuffix("spec."+mask(mismatch.Field), "."),
+			describeType(mismatch.Type.String()))
 	}
 	return "it is not a valid object"
 }
@@ -97,7 +99,8 @@ func (s *Set) AddDirectory(dir string) error {
 		case errors.Is(err, host.ErrNotRegular) && strings.HasPrefix(entry.Name(), "."):
 			// A mounted ConfigMap keeps its versions in such directories, and links to the files.
 		case errors.Is(err, host.ErrNotRegular):
-			s.problems = append(s.problems, Problem{Skipped, path + " is skipped: it is not a file, and directories are not searched"})
+			s.problems = append(s.problems, Problem{Skipped,
+				path + " is skipped: it is not a file, and directories are not searched"})
 		case errors.Is(err, fs.ErrNotExist):
 			s.problems = append(s.problems, Problem{Skipped, path + " is skipped: it is a link to nothing"})
 		case errors.Is(err, fs.ErrPermission):
@@ -120,7 +123,8 @@ func (s *Set) addFile(path string, data []byte) {
 		return
 	}
 	if i := slices.IndexFunc(s.documents, func(other *document) bool { return other.name == d.name }); i >= 0 {
-		s.problems = append(s.problems, Problem{Skipped, fmt.Sprintf("%s is skipped: %s has the same name, and replaces it", s.documents[i].source, path)})
+		s.problems = append(s.problems, Problem{Skipped, fmt.Sprintf("%s is skipped: %s has the same name, and replaces it",
+			s.documents[i].source, path)})
 		s.documents = slices.Delete(s.documents, i, i+1)
 	}
 	s.add(d)

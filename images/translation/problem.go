@@ -10,13 +10,13 @@ import (
 // A Kind is a class of mistakes with one remedy.
 type Kind int
 
-// The kinds, from the gravest down.
+// The kinds, from the most severe down.
 const (
 	Skipped      Kind = iota // Virtlet uses nothing of a document
 	Ambiguous                // documents disagree about a name
 	BadRule                  // a rule never applies, or gives no usable URL
 	BadTransport             // a transport is missing, or does not work as written
-	Ignored                  // Virtlet passes over a part of a document
+	Ignored                  // Virtlet skips a part of a document
 	NotChecked               // the input is past one of the agent's limits
 )
 

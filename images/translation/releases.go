@@ -14,7 +14,8 @@ import (
 func (d *document) readAsLaterReleases(data []byte) error {
 	if viajson.Unmarshal(data, &d.spec) != nil {
 		// The parser's own message can quote a key or a password.
-		return errors.New("it does not fit once turned into JSON; look for a key in the wrong case, a key that is no text, or a number such as .inf")
+		return errors.New("it does not fit once turned into JSON; " +
+			"look for a key in the wrong case, a key that is no text, or a number such as .inf")
 	}
 	return nil
 }
@@ -27,7 +28,8 @@ func (d *document) compareWith(early spec) (problems []Problem) {
 		case isNumberOnlyToday(written):
 			*read = written
 		default:
-			problems = append(problems, d.problem(BadRule, place, "put the %s in quotes, or Virtlet's later releases take it for a number or a truth value, and change it", key))
+			problems = append(problems, d.problem(BadRule, place,
+				"put the %s in quotes, or Virtlet's later releases take it for a number or a truth value, and change it", key))
 		}
 	}
 	compare("", "prefix", early.Prefix, &d.Prefix)

@@ -15,7 +15,8 @@ import (
 
 func (s *Set) inspectRules(d *document) (problems []Problem) {
 	if strings.HasSuffix(d.Prefix, "/") {
-		problems = append(problems, d.problem(BadRule, "", "the prefix ends in a slash, to which Virtlet adds another, so no rule ever applies"))
+		problems = append(problems, d.problem(BadRule, "",
+			"the prefix ends in a slash, to which Virtlet adds another, so no rule ever applies"))
 	}
 	valid := make(map[int]*pattern, len(d.patterns))
 	firstWith := map[string]int{}
@@ -36,7 +37,8 @@ func (s *Set) inspectRules(d *document) (problems []Problem) {
 			}
 		}
 		if _, ok := d.Transports[r.Transport]; !ok && r.Transport != "" {
-			problems = append(problems, d.problem(BadTransport, d.ruleLabel(i), "%s is not in this document, so the defaults apply", transportLabel(r.Transport)))
+			problems = append(problems, d.problem(BadTransport, d.ruleLabel(i),
+				"%s is not in this document, so the defaults apply", transportLabel(r.Transport)))
 		}
 	}
 	return problems
@@ -140,7 +142,8 @@ func referenceFault(template string, re *pattern) string {
 		case !strings.Contains(shown, reference):
 			return "a $ in the url's credentials or query names no group of the regexp, and becomes empty; write $$ for a dollar sign"
 		case tail != "" && hasGroup(re, number):
-			return fmt.Sprintf("%s in the url means a group named %s, and becomes empty; write ${%s}%s", reference, name, number, tail)
+			return fmt.Sprintf("%s in the url means a group named %s, and becomes empty; write ${%s}%s",
+				reference, name, number, tail)
 		}
 		return reference + " in the url names no group of the regexp, and becomes empty"
 	}

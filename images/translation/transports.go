@@ -25,7 +25,8 @@ func (d *document) inspectTransports() (problems []Problem) {
 			}
 		}
 		if t.Timeout > 0 && t.Timeout < shortestTimeout {
-			problems = append(problems, d.problem(BadTransport, place, "the timeout is in milliseconds, and %d is too short for a whole download", t.Timeout))
+			problems = append(problems, d.problem(BadTransport, place,
+				"the timeout is in milliseconds, and %d is too short for a whole download", t.Timeout))
 		}
 		for i, c := range t.TLS.Certificates {
 			if fault := c.fault(time.Now()); fault != "" {
@@ -62,7 +63,7 @@ func (c certificate) fault(now time.Time) string {
 		}
 	}
 	if len(certificates) == 0 {
-		return "it holds no certificate"
+		return "it has no certificate"
 	}
 	for _, parsed := range certificates {
 		if fault := usageFault(parsed, key, now); fault != "" {

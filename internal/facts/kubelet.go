@@ -2,6 +2,7 @@ package facts
 
 import (
 	"context"
+	"errors"
 	"path/filepath"
 	"sync/atomic"
 
@@ -38,7 +39,7 @@ func (f *Facts) findKubelet(ctx context.Context) (k *seenKubelet, running bool, 
 		}
 		k := &seenKubelet{Kubelet: found, root: kubelet.RootDir(f.host, found)}
 		k.plugins, k.pluginsErr = kubelet.PluginDir(f.host, found)
-		if k.pluginsErr == nil || f.last.Load() == nil {
+		if k.pluginsErr == nil || errors.Is(k.pluginsErr, kubelet.ErrUnreachable) || f.last.Load() == nil {
 			f.last.Store(k)
 		}
 		return k, nil
@@ -80,9 +81,9 @@ func (f *Facts) KubeletDir(ctx context.Context) (kubelet.Dir, error) {
 	case k == nil:
 		return kubelet.RootDir(f.host, nil), nil
 	case !running:
-		return kubelet.Dir{Path: k.root.Path, Source: ranLast}, nil
+		return kubelet.Dir{Path: k.root.Path, Source: ranLast}, k.root.Err
 	default:
-		return k.root, nil
+		return k.root, k.root.Err
 	}
 }
 

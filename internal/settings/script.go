@@ -34,7 +34,7 @@ func (s Settings) Script() ([]byte, error) {
 	return script.Bytes(), nil
 }
 
-// quote spells what is not printable byte by byte. The library would write \u
+// quote escapes what is not printable byte by byte. The library would write \u
 // escapes, which bash leaves as they are in the C locale of a container.
 func quote(value string) (string, error) {
 	quoted, err := syntax.Quote(value, syntax.LangBash)
@@ -53,7 +53,7 @@ func quote(value string) (string, error) {
 }
 
 // A Script is what could be learnt from a config.sh without running it. Its
-// complaints give line numbers, and never the text, which could be anything.
+// messages give line numbers, and never the text, which could be anything.
 type Script struct {
 	Values Layer
 	// Broken says why bash would fail on the file, or misread it.

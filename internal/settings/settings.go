@@ -134,7 +134,7 @@ func (s Settings) Get(v Variable) string { return s.values[v] }
 // On reports whether a boolean is true. To Virtlet, any text at all is.
 func (s Settings) On(v Variable) bool { return s.values[v] != "" }
 
-// Differences lists the variables that layer lacks, or spells otherwise.
+// Differences lists the variables that layer lacks, or has another value for.
 func (s Settings) Differences(layer Layer) []string {
 	var names []string
 	for _, v := range slices.Sorted(maps.Keys(s.values)) {

@@ -52,9 +52,9 @@ const (
 // An attachment is the probe's stand-in for a pod on the network. Its user holds the probe's lock.
 type attachment struct {
 	journal
-	host     *host.Host
-	runDir   *host.Dir
-	patience time.Duration
+	host    *host.Host
+	runDir  *host.Dir
+	timeout time.Duration
 
 	network *network
 	result  types.Result
@@ -114,7 +114,7 @@ func (a *attachment) release(ctx context.Context) error {
 
 // detach undoes all of attach, even once ctx has ended.
 func (a *attachment) detach(ctx context.Context, then onFailure) error {
-	ctx, cancel := stall.WithTimeout(context.WithoutCancel(ctx), detachLimit(a.patience))
+	ctx, cancel := stall.WithTimeout(context.WithoutCancel(ctx), detachLimit(a.timeout))
 	defer cancel()
 	refusal := a.release(ctx)
 	if refusal != nil && len(a.Addresses) > 0 {
@@ -132,7 +132,7 @@ func (a *attachment) detach(ctx context.Context, then onFailure) error {
 }
 
 // detachLimit lets the other plugins have their turn after two have hung.
-func detachLimit(patience time.Duration) time.Duration { return 3 * patience }
+func detachLimit(timeout time.Duration) time.Duration { return 3 * timeout }
 
 // keptLease looks in host-local's store. What other IPAMs hold cannot be seen from here.
 func (a *attachment) keptLease() error {
@@ -152,7 +152,7 @@ func (a *attachment) keptLease() error {
 
 // detachEarlier cleans up after a probe that was killed, or whose DEL failed.
 func (a *attachment) detachEarlier(ctx context.Context) error {
-	earlier := &attachment{host: a.host, runDir: a.runDir, patience: a.patience}
+	earlier := &attachment{host: a.host, runDir: a.runDir, timeout: a.timeout}
 	text, err := a.host.ReadFile(a.runDir.Path(journalName), journalLimit)
 	if errors.Is(err, fs.ErrNotExist) {
 		return removeScratch(a.host, a.runDir)
@@ -163,7 +163,8 @@ func (a *attachment) detachEarlier(ctx context.Context) error {
 		earlier.network, err = parseNetwork(earlier.File, earlier.Config)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("read %s: %w", a.runDir.Path(journalName), err), removeScratch(a.host, a.runDir), a.runDir.Remove(journalName))
+		return errors.Join(fmt.Errorf("read %s: %w", a.runDir.Path(journalName), err), removeScratch(a.host, a.runDir),
+			a.runDir.Remove(journalName))
 	}
 	err = earlier.restore()
 	return cmp.Or(earlier.detach(ctx, giveUp), err)
@@ -186,7 +187,8 @@ func (a *attachment) restore() (err error) {
 	}
 	// These two find their masquerading rules by the interface's addresses and the
 	// container ID, and delete the interface first, so a DEL cannot just be repeated.
-	if len(a.Addresses) == 0 || !slices.ContainsFunc(a.network.steps(), func(s step) bool { return s.Type == "bridge" || s.Type == "ptp" }) {
+	masquerades := func(s step) bool { return s.Type == "bridge" || s.Type == "ptp" }
+	if len(a.Addresses) == 0 || !slices.ContainsFunc(a.network.steps(), masquerades) {
 		return nil
 	}
 	a.Result = nil // or, after a kill, the stand-in would pass for the holder of the addresses

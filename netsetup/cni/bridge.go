@@ -64,7 +64,8 @@ func removeIdleBridge(ctx context.Context, h *host.Host, name string) error {
 			return err
 		}
 		links, err := netlink.LinkList()
-		if err != nil || slices.ContainsFunc(links, func(l netlink.Link) bool { return l.Attrs().MasterIndex == bridge.Attrs().Index }) {
+		isPort := func(l netlink.Link) bool { return l.Attrs().MasterIndex == bridge.Attrs().Index }
+		if err != nil || slices.ContainsFunc(links, isPort) {
 			return err
 		}
 		return netlink.LinkDel(bridge)

@@ -13,6 +13,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -22,8 +23,9 @@ const setVersion = "set cniVersion to 0.3.1, remove any plugin of the list that 
 var (
 	noConfig = check.Reason{
 		Name: "NoCNIConfig", Status: check.StatusFail, Settle: replaceTime,
-		Means:  "Virtlet's CNI directory holds no .conf, .conflist or .json file",
-		Remedy: "install the cluster's network add-on, or set cniConfigDir in a VirtletConfigMapping to where it keeps its configuration",
+		Means: "Virtlet's CNI directory has no .conf, .conflist or .json file",
+		Remedy: "install the cluster's network add-on, or set cniConfigDir in a VirtletConfigMapping to where it " +
+			"keeps its configuration",
 	}
 	configInvalid = check.Reason{
 		Name: "CNIConfigInvalid", Status: check.StatusFail, Settle: replaceTime,
@@ -32,8 +34,8 @@ var (
 	}
 	configPassedOver = check.Reason{
 		Name: "CNIConfigPassedOver", Status: check.StatusWarn, Settle: replaceTime,
-		Means:  "Virtlet passes over a file that it cannot read, so VMs may be on another network than was meant",
-		Remedy: "correct the file that is passed over, or remove it",
+		Means:  "Virtlet skips a file that it cannot read, so VMs may be on another network than was meant",
+		Remedy: "correct the file that is skipped, or remove it",
 	}
 	pluginMissing = check.Reason{
 		Name: "CNIPluginMissing", Status: check.StatusFail, Settle: replaceTime,
@@ -52,7 +54,8 @@ var (
 	}
 	fileMissing = check.Reason{
 		Name: "CNIFileMissing", Status: check.StatusFail, Settle: replaceTime,
-		Means:  "a file that a plugin reads for every pod is missing: a kubeconfig, a certificate, a delegate's configuration or flannel's subnet",
+		Means: "a file that a plugin reads for every pod is missing: a kubeconfig, a certificate, " +
+			"a delegate's configuration or flannel's subnet",
 		Remedy: "see that the network add-on's pod runs on this node, and restart it: it writes the file when it starts",
 	}
 	nameInvalid = check.Reason{
@@ -64,7 +67,8 @@ var (
 
 // Where distributions keep what Virtlet expects in /etc/cni/net.d and /opt/cni/bin.
 var (
-	otherConfigDirs = []string{"/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d", "/var/snap/microk8s/current/args/cni-network", "/etc/kubernetes/cni/net.d"}
+	otherConfigDirs = []string{"/etc/cni/net.d", "/var/lib/rancher/k3s/agent/etc/cni/net.d",
+		"/var/snap/microk8s/current/args/cni-network", "/etc/kubernetes/cni/net.d"}
 	otherPluginDirs = []string{
 		"/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni", "/var/lib/cni/bin", "/home/kubernetes/bin",
 		"/var/lib/rancher/k3s/data/cni", "/var/lib/rancher/k3s/data/current/bin", "/var/snap/microk8s/current/opt/cni/bin",
@@ -73,14 +77,16 @@ var (
 
 func configCheck(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:          "cni.config",
-		Holds:       "the CNI configuration that Virtlet would pick is valid, and its binaries and files exist",
-		Why:         "Virtlet reads it for every VM pod. It takes the first file, by name, that parses, and says of the others only a line in its own log.",
-		Reasons:     []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, fileMissing, versionUnsupported, versionDoubtful, nameInvalid},
-		VirtletOnly: true,
-		After:       []string{"config.file"},
-		Wake:        check.Wake{Paths: func(ctx context.Context) []string { return watched(ctx, e) }},
-		Inspect:     (&configInspector{env: e}).inspect,
+		ID:    "cni.config",
+		Holds: "the CNI configuration that Virtlet would pick is valid, and its binaries and files exist",
+		Why: "Virtlet reads it for every VM pod. It takes the first file, by name, that parses, " +
+			"and says of the others only a line in its own log.",
+		Reasons: []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, fileMissing, versionUnsupported,
+			versionDoubtful, nameInvalid},
+		Requires: profile.Virtlet,
+		After:    []string{"config.file"},
+		Wake:     check.Wake{Paths: func(ctx context.Context) []string { return watched(ctx, e) }},
+		Inspect:  (&configInspector{env: e}).inspect,
 	}
 }
 
@@ -92,7 +98,7 @@ func directories(ctx context.Context, e *env.Env) (configDir, pluginDir string) 
 func watched(ctx context.Context, e *env.Env) []string {
 	configDir, pluginDir := directories(ctx, e)
 	paths, _ := candidates(e.Host, configDir) // the inspection reports errors
-	paths = append(paths, configDir, settings.ScriptPath)
+	paths = append(paths, configDir)
 	if n, _, _ := pickNetwork(e.Host, configDir); n != nil {
 		for _, p := range n.programs() {
 			paths = append(paths, p.paths(pluginDir)...)
@@ -106,12 +112,12 @@ func watched(ctx context.Context, e *env.Env) []string {
 
 func inspectConfig(ctx context.Context, e *env.Env) check.Result {
 	configDir, pluginDir := directories(ctx, e)
-	n, passedOver, err := pickNetwork(e.Host, configDir)
+	n, skipped, err := pickNetwork(e.Host, configDir)
 	switch {
 	case err != nil:
 		return check.CannotLook(err)
-	case n == nil && len(passedOver) > 0:
-		return configInvalid.Found("%s", check.List(passedOver))
+	case n == nil && len(skipped) > 0:
+		return configInvalid.Found("%s", check.List(skipped))
 	case n == nil:
 		return missingConfig(e.Host, configDir)
 	}
@@ -130,8 +136,8 @@ func inspectConfig(ctx context.Context, e *env.Env) check.Result {
 		findings = append(findings, inspectFile(e.Host, n, f))
 	}
 	findings = append(findings, inspectVersion(n))
-	if len(passedOver) > 0 {
-		findings = append(findings, configPassedOver.Found("Virtlet uses %s, because %s", n.file, check.List(passedOver)))
+	if len(skipped) > 0 {
+		findings = append(findings, configPassedOver.Found("Virtlet uses %s, because %s", n.file, check.List(skipped)))
 	}
 	if utils.ValidateNetworkName(n.name) != nil {
 		findings = append(findings, nameInvalid.Found("%s names its network %q", n.file, n.name))
@@ -175,7 +181,7 @@ func missingConfig(h *host.Host, dir string) check.Result {
 	if _, err := h.Stat(dir); err != nil {
 		reason.Settle = 0 // an upgrade replaces the files, not their directory
 	}
-	r := reason.Found("%s holds no CNI configuration", dir)
+	r := reason.Found("%s has no CNI configuration", dir)
 	for _, other := range otherConfigDirs {
 		if n, _, _ := pickNetwork(h, other); n != nil {
 			return r.WithRemedy("there is one in %[1]s: set cniConfigDir to %[1]s in a VirtletConfigMapping", other)
@@ -202,7 +208,8 @@ func inspectProgram(h *host.Host, n *network, dir string, p program) check.Resul
 		r := pluginMissing.Found("%s needs %s, which is missing", n.file, path)
 		for _, other := range otherPluginDirs {
 			if _, err := h.Stat(filepath.Join(other, name)); err == nil {
-				return r.WithRemedy("the plugins are in %[1]s: link them into %[2]s, or set cniPluginDir to %[1]s in a VirtletConfigMapping", other, dir)
+				return r.WithRemedy("the plugins are in %[1]s: link them into %[2]s, "+
+					"or set cniPluginDir to %[1]s in a VirtletConfigMapping", other, dir)
 			}
 		}
 		return r

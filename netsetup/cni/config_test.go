@@ -4,11 +4,10 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/fixture"
 )
 
 const (
@@ -80,28 +79,17 @@ func TestConfigIsPickedAsVirtletPicksIt(t *testing.T) {
 		"flannel's delegate":                    {edited(`"bridge"`, `"flannel", "delegate": {"type": "ptp"}`), "fail CNIPluginMissing", "/opt/cni/bin/ptp"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			root := t.TempDir()
-			write := func(path, text string, mode os.FileMode) {
-				path = filepath.Join(root, path)
-				if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			h := fixture.New(t, "virtlet", fixture.Files{"/opt/cni/bin/plain": "#!/bin/sh"})
+			for _, name := range []string{"bridge", "host-local", "flannel", "calico", "multus", "../../multus/extra"} {
+				h.Write(fixture.Files{"/opt/cni/bin/" + name: "#!/bin/sh"})
+				if err := os.Chmod(h.Path("/opt/cni/bin/"+name), 0o755); err != nil {
 					t.Fatal(err)
 				}
-				if err := os.WriteFile(path, []byte(text), mode); err != nil {
-					t.Fatal(err)
-				}
-			}
-			for name, mode := range map[string]os.FileMode{"bridge": 0o755, "host-local": 0o755, "flannel": 0o755, "calico": 0o755, "multus": 0o755, "../../multus/extra": 0o755, "plain": 0o644} {
-				write("/opt/cni/bin/"+name, "#!/bin/sh", mode)
 			}
 			for name, text := range c.files {
-				write("/etc/cni/net.d/"+name, text, 0o644)
+				h.Write(fixture.Files{"/etc/cni/net.d/" + name: text})
 			}
-			e, err := env.Open(env.Options{HostRoot: root, Profile: env.Virtlet}, env.Check)
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer e.Close()
-			r := inspectConfig(t.Context(), e)
+			r := inspectConfig(t.Context(), h.Env) // not through the engine, which waits before it reports a fault
 			if got := strings.TrimSpace(fmt.Sprint(r.Status, " ", r.Reason)); got != c.verdict || !strings.Contains(r.Message+"\n"+r.Remedy, c.text) {
 				t.Errorf("got %s: %s (%s)\nwant %s, with %q", got, r.Message, r.Remedy, c.verdict, c.text)
 			}

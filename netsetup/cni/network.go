@@ -23,7 +23,7 @@ const (
 )
 
 // A network is a configuration as Virtlet reads it. Today's libcni cannot do
-// the reading: it passes over files that Virtlet's picks, such as a list with a
+// the reading: it skips files that Virtlet's picks, such as a list with a
 // plugin of no type, and it honours keys that Virtlet's has never heard of.
 type network struct {
 	file    string
@@ -48,39 +48,39 @@ func candidates(h *host.Host, dir string) ([]string, error) {
 		}
 	}
 	if len(files) > filesLimit {
-		return nil, fmt.Errorf("%s holds more than %d configurations", dir, filesLimit)
+		return nil, fmt.Errorf("%s has more than %d configurations", dir, filesLimit)
 	}
 	return files, nil
 }
 
 // pickNetwork returns the first network that parses, or nil, and why each file before it does not.
-func pickNetwork(h *host.Host, dir string) (picked *network, passedOver []string, err error) {
-	if picked, passedOver, err = firstNetwork(h, dir); picked == nil {
-		return nil, passedOver, err
+func pickNetwork(h *host.Host, dir string) (picked *network, skipped []string, err error) {
+	if picked, skipped, err = firstNetwork(h, dir); picked == nil {
+		return nil, skipped, err
 	}
 	picked.readDelegated(h)
 	if len(picked.steps()) > stepsLimit {
 		return nil, nil, fmt.Errorf("%s uses more than the limit of %d plugins", picked.file, stepsLimit)
 	}
-	return picked, passedOver, nil
+	return picked, skipped, nil
 }
 
-func firstNetwork(h *host.Host, dir string) (picked *network, passedOver []string, err error) {
+func firstNetwork(h *host.Host, dir string) (picked *network, skipped []string, err error) {
 	files, err := candidates(h, dir)
 	for _, file := range files {
 		text, err := h.ReadFile(file, configLimit)
 		if errors.Is(err, fs.ErrNotExist) {
-			passedOver = append(passedOver, file+" is a link to nothing")
+			skipped = append(skipped, file+" is a link to nothing")
 			continue
 		} else if err != nil {
 			return nil, nil, err // Virtlet might pick it
 		}
 		if picked, err = parseNetwork(file, text); err == nil {
-			return picked, passedOver, nil
+			return picked, skipped, nil
 		}
-		passedOver = append(passedOver, fmt.Sprintf("%s %v", file, err))
+		skipped = append(skipped, fmt.Sprintf("%s %v", file, err))
 	}
-	return nil, passedOver, err
+	return nil, skipped, err
 }
 
 // parseNetwork returns errors that complete a sentence which begins with the file's name.

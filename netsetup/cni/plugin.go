@@ -23,7 +23,7 @@ import (
 // interfaceName is what Virtlet calls a VM pod's interface.
 const interfaceName = "virtlet-eth0"
 
-const complaintLimit = 1024
+const messageLimit = 1024
 
 // A call is one command for one plugin. The chain is driven here, and not by
 // libcni.CNIConfig, which keeps a cache on disk and ends a DEL at the first error.
@@ -37,15 +37,15 @@ type call struct {
 // A pluginError is a plugin's failure, in its own words.
 type pluginError struct {
 	plugin, command string
-	complaint       string
+	message         string
 	hung            bool
 }
 
 func (e *pluginError) Error() string {
 	if e.hung {
-		return fmt.Sprintf("the plugin %s did not answer %s %s", e.plugin, e.command, e.complaint)
+		return fmt.Sprintf("the plugin %s did not answer %s %s", e.plugin, e.command, e.message)
 	}
-	return fmt.Sprintf("the plugin %s failed on %s: %s", e.plugin, e.command, e.complaint)
+	return fmt.Sprintf("the plugin %s failed on %s: %s", e.plugin, e.command, e.message)
 }
 
 func (a *attachment) invoke(ctx context.Context, c call) (result types.Result, err error) {
@@ -65,7 +65,7 @@ func (a *attachment) invoke(ctx context.Context, c call) (result types.Result, e
 	name := c.plugin.Network.Type
 	path, exec := filepath.Join(a.PluginDir, name), &hostExec{host: a.host}
 
-	limited, cancel := stall.WithTimeout(ctx, a.patience)
+	limited, cancel := stall.WithTimeout(ctx, a.timeout)
 	defer cancel()
 	if c.command == "ADD" {
 		result, err = invoke.ExecPluginWithResult(limited, path, conf.Bytes, args, exec)
@@ -78,9 +78,9 @@ func (a *attachment) invoke(ctx context.Context, c call) (result types.Result, e
 	case ctx.Err() != nil:
 		return nil, fmt.Errorf("the probe was cut short during %s of the plugin %s: %w", c.command, name, ctx.Err())
 	case errors.Is(err, context.DeadlineExceeded):
-		return nil, &pluginError{name, c.command, "within " + a.patience.Round(time.Millisecond).String(), true}
+		return nil, &pluginError{name, c.command, "within " + a.timeout.Round(time.Millisecond).String(), true}
 	}
-	return nil, &pluginError{name, c.command, check.Shorten(redact(err.Error(), a.network.text), complaintLimit), false}
+	return nil, &pluginError{name, c.command, check.Shorten(redact(err.Error(), a.network.text), messageLimit), false}
 }
 
 // environment stands in for invoke.Args, which would pass on the agent's own variables.

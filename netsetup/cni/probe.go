@@ -13,11 +13,12 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/stall"
 )
 
-// leastPatience is how long one plugin may take over one command, unless --timeout is longer.
-const leastPatience = 10 * time.Second
+// minPluginTimeout is how long one plugin may take over one command, unless --timeout is longer.
+const minPluginTimeout = 10 * time.Second
 
 var setupTime = &check.Gauge{Name: "cni_probe_seconds", Help: "Time that the CNI probe took to set up its network."}
 
@@ -25,17 +26,19 @@ var (
 	addFailed = check.Reason{
 		Name: "CNIAddFailed", Status: check.StatusFail,
 		Means:  "a plugin could not set up a pod's network",
-		Remedy: "mend what the plugin's error names; the log of the network add-on's pod on this node may say more",
+		Remedy: "fix what the plugin's error names; the log of the network add-on's pod on this node may say more",
 	}
 	poolExhausted = check.Reason{
 		Name: "AddressPoolExhausted", Status: check.StatusFail,
-		Means:  "the network has no free address for this node",
-		Remedy: "release the addresses of pods that are gone (host-local keeps a file for each under /var/lib/cni/networks), or widen the node's range",
+		Means: "the network has no free address for this node",
+		Remedy: "release the addresses of pods that are gone (host-local keeps a file for each under " +
+			"/var/lib/cni/networks), or widen the node's range",
 	}
 	pluginHung = check.Reason{
 		Name: "CNIPluginHung", Status: check.StatusFail,
-		Means:  "a plugin did not answer in time, and was killed",
-		Remedy: "look at what the plugin waits for: its daemon on this node, the API server, or a lock; a longer --timeout gives it more time",
+		Means: "a plugin did not answer in time, and was killed",
+		Remedy: "look at what the plugin waits for: its daemon on this node, the API server, or a lock; " +
+			"a longer --timeout gives it more time",
 	}
 	noAddress = check.Reason{
 		Name: "CNINoAddress", Status: check.StatusFail,
@@ -45,52 +48,54 @@ var (
 	cleanupFailed = check.Reason{
 		Name: "CNICleanupFailed", Status: check.StatusWarn,
 		Means: "the probe's network was not fully torn down, so pods may leak addresses too",
-		Remedy: "mend what the message names, and run `virtlet-agent check --deep` again, which retries the teardown; " +
-			"if the warning stays, delete the rules that `iptables-save | grep virtlet-agent-probe` lists, and likewise with ip6tables-save",
+		Remedy: "fix what the message names, and run `virtlet-agent check --deep` again, which retries the teardown; " +
+			"if the warning stays, delete the rules that `iptables-save | grep virtlet-agent-probe` lists, " +
+			"and likewise with ip6tables-save",
 	}
 	needsRealPod = check.Reason{
 		Name: "CNINeedsRealPod", Status: check.StatusUnknown,
-		Means:  "a plugin that looks its pod up in the API server refused the probe, which has none; that says nothing about real pods",
+		Means: "a plugin that looks its pod up in the API server refused the probe, which has none; " +
+			"that says nothing about real pods",
 		Remedy: "start a VM pod to test this network, and leave the probe out with --skip cni.probe",
 	}
 )
 
 var (
 	// podBound plugins can fail for the sole reason that the probe is no pod.
-	podBound = []string{"calico", "multus", "multus-shim", "genie", "cilium-cni", "ovn-k8s-cni-overlay", "kube-ovn", "antrea", "aws-cni", "azure-vnet"}
+	podBound = []string{"calico", "multus", "multus-shim", "genie", "cilium-cni",
+		"ovn-k8s-cni-overlay", "kube-ovn", "antrea", "aws-cni", "azure-vnet"}
 	// exclusive plugins give every pod the same device or address, which a VM may be using.
 	exclusive = []string{"host-device", "static", "vlan"}
 	// exhaustion is how host-local, Calico, Whereabouts and Cilium say it. The specification has no code for it.
-	exhaustion = []string{"no ip addresses available", "no ips available", "no more free affine blocks", "could not allocate ip in range", "range is full"}
+	exhaustion = []string{"no ip addresses available", "no ips available", "no more free affine blocks",
+		"could not allocate ip in range", "range is full"}
 )
 
 func probeCheck(e *env.Env) *check.Check {
-	patience := max(leastPatience, e.Timeout)
+	timeout := max(minPluginTimeout, e.Timeout)
 	return &check.Check{
 		ID:    "cni.probe",
 		Holds: "the pod network can be set up and torn down, leaving no address taken",
 		Why: "A valid configuration does not show that the pool has room, or that the plugin's daemon is alive. " +
 			"The probe runs ADD and DEL as Virtlet does, on a namespace of its own.",
-		Reasons:     []check.Reason{addFailed, poolExhausted, pluginHung, pluginMissing, versionUnsupported, noAddress, cleanupFailed, needsRealPod},
-		Gauges:      []*check.Gauge{setupTime},
-		Needs:       []string{"cni.config"},
-		VirtletOnly: true, Deep: true,
-		Timeout: 9 * patience,
-		Grace:   detachLimit(patience) + patience,
-		Inspect: func(ctx context.Context) check.Result { return probe(ctx, e, patience) },
+		Reasons: []check.Reason{addFailed, poolExhausted, pluginHung, pluginMissing, versionUnsupported, noAddress,
+			cleanupFailed, needsRealPod},
+		Gauges:   []*check.Gauge{setupTime},
+		Needs:    []string{"cni.config"},
+		Requires: profile.Virtlet, Live: true, Deep: true,
+		Timeout: 9 * timeout,
+		Grace:   detachLimit(timeout) + timeout,
+		Inspect: func(ctx context.Context) check.Result { return probe(ctx, e, timeout) },
 	}
 }
 
-func probe(ctx context.Context, e *env.Env, patience time.Duration) check.Result {
-	if !e.Host.Live() {
-		return check.NotLive()
-	}
+func probe(ctx context.Context, e *env.Env, timeout time.Duration) check.Result {
 	configDir, pluginDir := directories(ctx, e)
 	n, _, err := pickNetwork(e.Host, configDir)
 	if err != nil {
 		return check.CannotLook(err)
 	} else if n == nil {
-		return check.NeedUnmet.Found("needs cni.config: %s holds no usable configuration", configDir)
+		return check.NeedUnmet.Found("needs cni.config: %s has no usable configuration", configDir)
 	}
 	if name := exclusivePlugin(n); name != "" {
 		return check.Skip("the plugin %s would give the probe a device or an address that a VM may be using", name)
@@ -98,10 +103,11 @@ func probe(ctx context.Context, e *env.Env, patience time.Duration) check.Result
 	if gateway, err := absentVLANGateway(e.Host, n); err != nil {
 		return check.CannotLook(err)
 	} else if gateway != "" {
-		return check.Skip("the probe would leave the gateway %s and its route behind; it runs once a pod has caused them to exist", gateway)
+		return check.Skip("the probe would leave the gateway %s and its route behind; "+
+			"it runs once a pod has caused them to exist", gateway)
 	}
 
-	wait, cancel := stall.WithTimeout(ctx, 4*patience)
+	wait, cancel := stall.WithTimeout(ctx, 4*timeout)
 	defer cancel()
 	unlock, err := e.Host.Lock(wait, "cni.probe")
 	if errors.Is(err, context.DeadlineExceeded) {
@@ -121,7 +127,7 @@ func probe(ctx context.Context, e *env.Env, patience time.Duration) check.Result
 	id := fmt.Sprintf("virtlet-agent-probe-%.6x", sha256.Sum256([]byte(e.NodeName)))
 	a := &attachment{
 		journal: journal{ID: id, PluginDir: pluginDir, File: n.file, Config: n.text},
-		host:    e.Host, runDir: runDir, patience: patience, network: n,
+		host:    e.Host, runDir: runDir, timeout: timeout, network: n,
 	}
 	// The plugins and the probe read versions that Virtlet does not.
 	r := a.try(ctx)
@@ -184,7 +190,7 @@ func (a *attachment) explain(err error) check.Result {
 	if !ok {
 		return check.CannotLook(err)
 	}
-	says := func(phrase string) bool { return strings.Contains(strings.ToLower(failure.complaint), phrase) }
+	says := func(phrase string) bool { return strings.Contains(strings.ToLower(failure.message), phrase) }
 	reason := addFailed
 	switch {
 	case failure.hung:
