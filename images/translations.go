@@ -30,8 +30,8 @@ const (
 	firstRetry       = 5 * time.Second
 	mappingsRetry    = 5 * time.Minute
 
-	// translationsTimeout allows for parsing the most that the limits let in.
-	translationsTimeout = 10 * time.Second
+	// translationsTimeout allows for the first parsing of thousands of rules.
+	translationsTimeout = 5 * time.Second
 )
 
 // translationReasons is indexed by the kind of problem.

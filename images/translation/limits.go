@@ -14,7 +14,7 @@ const (
 	rulesLimit     = 20_000
 
 	// punctuationLimit bounds the YAML parser's tree: each mark adds at most two nodes.
-	punctuationLimit = 150_000
+	punctuationLimit = 100_000
 	// expandedLimit bounds a document once its aliases are written out.
 	expandedLimit = 2 << 20
 
