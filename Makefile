@@ -17,7 +17,7 @@ PREFIX ?= /usr/local
 BIN ?= bin
 DIST ?= dist
 
-.PHONY: install dist bench soak generate build test lint demo setup clean
+.PHONY: install dist bench soak generate build test test-modular lint demo setup clean
 
 build:
 	$(STATIC) go build -ldflags "-s -w -X main.version=$(VERSION)" -o "$(BIN)/" ./cmd/...
@@ -45,6 +45,11 @@ soak: setup
 test: setup lint
 	$(STATIC) GOARCH=arm64 go build ./cmd/...
 	go test -race -vet=off -count=1 -timeout=18m -parallel=$(PARALLEL) $(AS_ROOT) $(TESTFLAGS) $(PACKAGES)
+
+# libvirt 11's virtqemud and virtsecretd have to be compiled first.
+test-modular:
+	test/setup.sh modular
+	$(STATIC) go test -count=1 -tags=modular -run=TestModular $(AS_ROOT) ./test/e2e
 
 lint:
 	test/setup.sh lint

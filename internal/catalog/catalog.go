@@ -46,13 +46,13 @@ func Condition(id string) string {
 	switch check.Group(id) {
 	case "kvm", "kernel":
 		return nodeapi.KVMProblem
-	case "libvirt", "vms":
+	case "libvirt", "vms", "guests", "certs", "migration":
 		return nodeapi.LibvirtProblem
-	case "config", "dirs", "mounts", "flexvolume", "agent", site.Group:
+	case "config", "dirs", "mounts", "flexvolume", "limits", "kubevirt", "agent", site.Group:
 		return nodeapi.VMHostSetupProblem
 	case "net", "netns", "cni", "sriov":
 		return nodeapi.VMNetworkProblem
-	case "logs", "disk", "images":
+	case "logs", "disk", "storage", "images":
 		return nodeapi.VMStorageProblem
 	case "runtime":
 		return nodeapi.VMRuntimeProblem

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	account "github.com/moby/sys/user"
 
@@ -46,19 +46,16 @@ func (f *Facts) QEMU(ctx context.Context) (User, error) {
 
 // configuredQEMUUser follows qemu.conf, or else the distributions' defaults.
 func configuredQEMUUser(h *host.Host) (User, error) {
-	names, group, source := []string{"libvirt-qemu", "qemu"}, "", "the host's /etc/passwd"
-	conf, err := libvirt.ReadQEMUConf(h)
-	if errors.Is(err, host.ErrTooLarge) { // it is often absent, or for root alone
+	conf, err := libvirt.ReadConf(h, libvirt.QEMUConf)
+	if errors.Is(err, host.ErrTooLarge) { // it is often for root alone
 		return User{}, err
 	}
-	line := regexp.MustCompile(`(?m)^\s*(user|group)\s*=\s*["']\+?([^"']+)["']`)
-	for _, setting := range slices.Backward(line.FindAllStringSubmatch(string(conf), -1)) { // libvirt takes the first
-		if setting[1] == "user" {
-			names, source = []string{setting[2]}, libvirt.QEMUConf
-		} else {
-			group = setting[2]
-		}
+	// A plus sign marks a number.
+	names, source := []string{"libvirt-qemu", "qemu"}, "the host's /etc/passwd"
+	if name := conf.String("user", ""); name != "" {
+		names, source = []string{strings.TrimPrefix(name, "+")}, libvirt.QEMUConf
 	}
+	group := strings.TrimPrefix(conf.String("group", ""), "+")
 	for _, name := range names {
 		if user, err := lookUpUser(h, name, group); !errors.Is(err, ErrNoQEMUUser) {
 			user.Source = source

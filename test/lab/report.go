@@ -98,6 +98,9 @@ func (r Report) Want(t T, id string, status Status, reason string, inMessage ...
 
 func documented(t T, id, reason string) bool {
 	t.Helper()
+	if strings.HasPrefix(id, "site.") {
+		return true // they come from the test's own configuration file
+	}
 	page, err := os.ReadFile(SourcePath(t, "docs/checks.md"))
 	must(t, err)
 	return slices.ContainsFunc(strings.Split(string(page), "\n## "), func(section string) bool {
