@@ -2,6 +2,7 @@ package netsetup
 
 import (
 	"context"
+	"errors"
 
 	"golang.org/x/sys/unix"
 
@@ -12,13 +13,13 @@ import (
 )
 
 func tun(e *env.Env) *check.Check {
-	c := netDevice{device.Misc{Name: "tun", Path: "/dev/net/tun"}, "tun", check.StatusFail}.check(e)
+	c := netDevice{device.Misc{Name: "tun", Path: "/dev/net/tun", Minor: 200}, "tun", check.StatusFail}.check(e)
 	c.ID, c.Why = "net.tun", "Each network card of a VM is a tap device, which is made through it."
 	return c
 }
 
 func vhost(e *env.Env) *check.Check {
-	c := netDevice{device.Misc{Name: "vhost-net", Path: "/dev/vhost-net"}, "vhost_net", check.StatusWarn}.check(e)
+	c := netDevice{device.Misc{Name: "vhost-net", Path: "/dev/vhost-net", Minor: 238}, "vhost_net", check.StatusWarn}.check(e)
 	c.ID, c.Why = "net.vhost", "Without it QEMU copies a VM's packets itself, which is slower, and domains that demand vhost do not start."
 	return c
 }
@@ -31,7 +32,7 @@ type netDevice struct {
 
 var loadsOnDemand = check.Reason{
 	Name: "LoadsOnDemand", Status: check.StatusWarn,
-	Means:  "the node is there, and the first open should load the module; check does not try that, as it changes nothing",
+	Means:  "the module is not loaded, and only an attempt can show whether the first open loads it; check changes nothing, so it makes none",
 	Remedy: "run `virtlet-agent prepare`, or list the module in /etc/modules-load.d",
 }
 
@@ -57,16 +58,16 @@ func (d netDevice) reasons() (notLoaded, nodeMissing, unusable check.Reason) {
 func (d netDevice) check(e *env.Env) *check.Check {
 	notLoaded, nodeMissing, unusable := d.reasons()
 	return &check.Check{
-		Holds:   d.Path + " opens",
-		Mends:   "Loads " + d.module + " with the host's modprobe, and makes the device node.",
+		Holds:   d.Path + " opens, or its module loads at the first open",
+		Mends:   "Loads " + d.module + " with the host's modprobe, unless it loads on demand, and makes the device node.",
 		Reasons: []check.Reason{notLoaded, nodeMissing, unusable, loadsOnDemand},
 		Prepare: true,
 		Wake:    check.Wake{Paths: check.Paths(d.Path)},
-		Inspect: func(context.Context) check.Result { return d.inspect(e.Host) },
+		Inspect: func(ctx context.Context) check.Result { return d.inspect(ctx, e.Host) },
 	}
 }
 
-func (d netDevice) inspect(h *host.Host) check.Result {
+func (d netDevice) inspect(ctx context.Context, h *host.Host) check.Result {
 	if !h.Live() {
 		return check.NotLive()
 	}
@@ -78,13 +79,7 @@ func (d netDevice) inspect(h *host.Host) check.Result {
 	nodeThere := state.Exists && state.Wrong == ""
 	switch {
 	case !state.Registered && nodeThere:
-		return loadsOnDemand.Found("the module %s is not loaded yet, so %s was not tried", d.module, d.Path).
-			WithRepair("load "+d.module, func(ctx context.Context) error {
-				if err := d.Load(ctx, h, d.module); err != nil {
-					return notLoaded.Found("%s: %v", d.Absence(state), err).Err()
-				}
-				return nil
-			})
+		return d.inspectAutoload(ctx, h)
 	case !state.Registered:
 		return notLoaded.Found("%s, as the module %s is not loaded", d.Absence(state), d.module).
 			WithRepair("load "+d.module, func(ctx context.Context) error { return d.Load(ctx, h, d.module) })
@@ -102,4 +97,26 @@ func (d netDevice) inspect(h *host.Host) check.Result {
 	}
 	_ = unix.Close(fd)
 	return check.OK("%s opens", d.Path)
+}
+
+// inspectAutoload judges a node that waits for its driver, as systemd makes them at boot.
+func (d netDevice) inspectAutoload(ctx context.Context, h *host.Host) check.Result {
+	notLoaded, _, _ := d.reasons()
+	reason := loadsOnDemand
+	err := h.Autoloads(ctx, d.Alias())
+	switch {
+	case err == nil:
+		return check.OK("%s is there, and the module %s loads when it is first opened", d.Path, d.module)
+	case ctx.Err() != nil:
+		return check.CannotLook(ctx.Err())
+	case errors.Is(err, host.ErrNoAutoload):
+		reason = notLoaded
+	}
+	return reason.Found("the module %s is not loaded, and %v", d.module, err).
+		WithRepair("load "+d.module, func(ctx context.Context) error {
+			if err := d.Load(ctx, h, d.module); err != nil {
+				return notLoaded.Found("%s is a node without a driver: %v", d.Path, err).Err()
+			}
+			return nil
+		})
 }

@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -25,6 +22,11 @@ var (
 		Means:  "only a group can open /dev/kvm, and without libvirtd it is not known whether QEMU's user is in it",
 		Remedy: "run `virtlet-agent prepare`, or name the user and group with --qemu-user",
 	}
+	accessTemporary = check.Reason{
+		Name: "AccessTemporary", Status: check.StatusWarn,
+		Means:  "QEMU's user can open /dev/kvm only through a user's entry of the ACL, which udev removes whenever a VM starts or stops",
+		Remedy: "run `virtlet-agent prepare`",
+	}
 	userUnknown = check.Reason{
 		Name: "QEMUUserUnknown", Status: check.StatusUnknown,
 		Means:  "libvirtd is not connected, and the host has no user libvirt-qemu or qemu",
@@ -37,9 +39,11 @@ func kvmAccess(e *env.Env) *check.Check {
 		ID:    "kvm.access",
 		Holds: "QEMU's user can open /dev/kvm",
 		Why:   "QEMU drops root before it opens the device, and the kvm group has one number on the host and another in an image.",
-		Mends: "Adds an ACL entry for that one user, so that nobody else gains or loses access. " +
+		Mends: "Adds an ACL entry for that user, and takes nobody's access away. Where udev runs, which removes such entries, " +
+			"it adds one for a group too: the group with the user's number if the user is in it or its groups are not known, " +
+			"or else QEMU's group. " +
 			"Where /dev has no ACLs and the device is root's, that user becomes its owner.",
-		Reasons: []check.Reason{accessDenied, accessUnproven, userUnknown},
+		Reasons: []check.Reason{accessDenied, accessUnproven, accessTemporary, userUnknown},
 		// An ordinary user cannot pass kvm.device, but can still read the node's permissions.
 		After:    []string{"kvm.device"},
 		Consults: []string{"libvirt.connection"},
@@ -75,22 +79,48 @@ func inspectAccess(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(fmt.Errorf("read the ACL of %s: %w", kvm.Path, err))
 	}
 
+	node := deviceNode{acl: list, stat: st, udev: udevRuns(e.Host), uaccess: hasUaccessTag(e.Host, st)}
+	return node.judge(user, func(granted acl) error { return grant(local, st, granted, user.UID) })
+}
+
+// A deviceNode is what decides who can open /dev/kvm.
+type deviceNode struct {
+	acl           acl
+	stat          *syscall.Stat_t
+	udev, uaccess bool
+}
+
+func (n deviceNode) String() string {
+	return fmt.Sprintf("%s, which belongs to %d:%d with mode %04o", kvm.Path, n.stat.Uid, n.stat.Gid, n.stat.Mode&0o777)
+}
+
+// judge says whether the user can open the device, now and after the next VM. Its repair calls write.
+func (n deviceNode) judge(user env.User, write func(acl) error) check.Result {
 	who := fmt.Sprintf("QEMU's user %d (according to %s)", user.UID, user.Source)
-	if list.allows(user.UID, user.Groups) {
+	groups := likelyGroups(user.UID, user.Groups)
+	// The tag is no guide here: udev may not yet have seen a module that was loaded a moment ago.
+	var extra []aclEntry
+	if n.udev {
+		extra = groupGrant(user.UID, groups)
+	}
+
+	var found check.Result
+	switch allowed := n.acl.allows(user.UID, groups); {
+	case allowed && (!n.uaccess || n.acl.withoutUsers().allows(user.UID, groups)):
 		return check.OK("%s can open %s", who, kvm.Path)
-	}
-	node := fmt.Sprintf("%s, which belongs to %d:%d with mode %04o", kvm.Path, st.Uid, st.Gid, info.Mode().Perm())
-	found := accessDenied.Found("%s cannot open %s", who, node)
-	if user.MoreGroups && list.allows(user.UID, []uint32{st.Gid}) {
-		found = accessUnproven.Found("%s can only through its group open %s", who, node)
-	}
-	return found.WithRepair(fmt.Sprintf("let user %d open %s", user.UID, kvm.Path), func(context.Context) error {
-		err := list.granting(user.UID).write(local)
-		if errors.Is(err, unix.EOPNOTSUPP) && st.Uid == 0 {
-			return errors.Join(os.Chown(local, int(user.UID), -1), os.Chmod(local, info.Mode().Perm()|0o600))
-		} else if err != nil {
-			return fmt.Errorf("set the ACL of %s: %w", kvm.Path, err)
+	case allowed:
+		found = accessTemporary.Found("%s can open %s only until the next VM starts or stops", who, kvm.Path)
+		if len(extra) == 0 {
+			return found.WithRemedy("name the user's group too, as in --qemu-user %d:GID", user.UID)
 		}
-		return nil
-	})
+	case user.MoreGroups && n.acl.allows(user.UID, []uint32{n.stat.Gid}):
+		found = accessUnproven.Found("%s can open %s, only through that group", who, n)
+	default:
+		found = accessDenied.Found("%s cannot open %s", who, n)
+	}
+	action := fmt.Sprintf("let user %d open %s", user.UID, kvm.Path)
+	if len(extra) > 0 {
+		action = fmt.Sprintf("let user %d and group %d open %s", user.UID, extra[0].ID, kvm.Path)
+	}
+	return found.WithRepair(action, func(context.Context) error { return write(n.acl.granting(user.UID, extra...)) })
 }

@@ -101,16 +101,22 @@ func (list acl) allows(uid uint32, groups []uint32) bool {
 	return false
 }
 
-// granting returns the list with access for one more user. The mask has to
+// withoutUsers returns the list as udev's uaccess leaves it.
+func (list acl) withoutUsers() acl {
+	return slices.DeleteFunc(slices.Clone(list), func(e aclEntry) bool { return e.Tag == tagUser })
+}
+
+// granting returns the list with access for one more user, and with the extra entries. The mask has to
 // widen for that, so each other entry is first cut to what it grants now.
-func (list acl) granting(uid uint32) acl {
+func (list acl) granting(uid uint32, extra ...aclEntry) acl {
 	if list[0].ID == uid {
 		return append(acl{{tagOwner, list[0].Perm | readWrite, uid}}, list[1:]...)
 	}
-	next := acl{{tagUser, readWrite, uid}}
+	added := append(acl{{tagUser, readWrite, uid}}, extra...)
+	next := slices.Clone(added)
 	mask := aclEntry{Tag: tagMask, Perm: readWrite}
 	for _, e := range list {
-		if e.Tag == tagMask || e.Tag == tagUser && e.ID == uid {
+		if e.Tag == tagMask || slices.ContainsFunc(added, func(a aclEntry) bool { return a.Tag == e.Tag && a.ID == e.ID }) {
 			continue
 		}
 		if e.Perm = list.effective(e); e.Tag != tagOwner && e.Tag != tagOther {

@@ -3,7 +3,6 @@ package kvm
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"strings"
 	"sync"
 
@@ -12,7 +11,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/device"
 	"virtlet-agent/internal/env"
-	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -53,10 +52,13 @@ var (
 
 func kvmDevice(e *env.Env) *check.Check {
 	processor := sync.OnceValues(func() (cpu, error) { return readCPU(e.Host) })
+	probe := new(prober)
 	return &check.Check{
-		ID:      "kvm.device",
-		Holds:   "/dev/kvm opens and can create a VM",
-		Why:     "Without KVM no VM starts, unless emulation was chosen. A pass does not prove that a guest boots: vms.canary does.",
+		ID:    "kvm.device",
+		Holds: "/dev/kvm opens and can create a VM",
+		Why: "Without KVM no VM starts, unless emulation was chosen. A pass does not prove that a guest boots: vms.canary does. " +
+			"The run command creates the VM once for each load of the module, and after that only opens the device, " +
+			"unless another hypervisor's module is loaded.",
 		Mends:   "Loads kvm_intel or kvm_amd with the host's modprobe, and makes the device node.",
 		Reasons: []check.Reason{noCPUSupport, disabledInFirmware, moduleNotLoaded, nodeMissing, rivalHypervisor, cannotCreateVM},
 		Prepare: true, Blocks: true,
@@ -65,12 +67,12 @@ func kvmDevice(e *env.Env) *check.Check {
 			if skip, ok := notInUse(ctx, e); ok {
 				return skip
 			}
-			return inspectDevice(e, processor)
+			return inspectDevice(e, processor, probe)
 		},
 	}
 }
 
-func inspectDevice(e *env.Env, processor func() (cpu, error)) check.Result {
+func inspectDevice(e *env.Env, processor func() (cpu, error), p *prober) check.Result {
 	state, err := kvm.Look(e.Host)
 	if err != nil {
 		return check.CannotLook(err)
@@ -87,11 +89,14 @@ func inspectDevice(e *env.Env, processor func() (cpu, error)) check.Result {
 			WithRepair("make "+kvm.Path, func(context.Context) error { return kvm.MakeNode(e.Host) })
 	}
 
-	switch err := createVM(e.Host); {
+	switch err := p.probe(e.Host); {
 	case device.Barred(err):
 		return check.CannotLook(err)
 	case errors.Is(err, unix.EBUSY):
-		return rivalHypervisor.Found("%v%s", err, rivals(e.Host))
+		if rivals := loadedRivals(e.Host); len(rivals) > 0 {
+			return rivalHypervisor.Found("%v; loaded: %s", err, check.List(rivals))
+		}
+		return rivalHypervisor.Found("%v", err)
 	case err != nil:
 		return cannotCreateVM.Found("%v", err)
 	case c.virtual:
@@ -104,7 +109,7 @@ func explainAbsence(e *env.Env, state device.State, c cpu) check.Result {
 	absence := kvm.Absence(state)
 	if c.module == "" {
 		emulate := "or accept emulation with " + string(settings.DisableKVM) + "=1"
-		if e.Profile == env.Virtlet {
+		if e.Profile.Has(profile.Virtlet) {
 			emulate = "or set disable_kvm in the virtlet-config ConfigMap"
 		}
 		if c.virtual {
@@ -121,37 +126,4 @@ func explainAbsence(e *env.Env, state device.State, c cpu) check.Result {
 			}
 			return err
 		})
-}
-
-const ioctlCreateVM = 0xAE01 // KVM_CREATE_VM
-
-// createVM makes an empty VM and closes it. Only this turns the CPU's
-// virtualization on, and so shows whether it can be had.
-func createVM(h *host.Host) error {
-	fd, err := kvm.Open(h)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = unix.Close(fd) }()
-	for {
-		vm, err := unix.IoctlRetInt(fd, ioctlCreateVM)
-		if err == nil {
-			return unix.Close(vm)
-		} else if !errors.Is(err, unix.EINTR) {
-			return &fs.PathError{Op: "create a VM on", Path: kvm.Path, Err: err}
-		}
-	}
-}
-
-func rivals(h *host.Host) string {
-	var loaded []string
-	for _, module := range []string{"vboxdrv", "vmmon", "prl_hypervisor"} {
-		if _, err := h.Stat("/sys/module/" + module); err == nil {
-			loaded = append(loaded, module)
-		}
-	}
-	if len(loaded) == 0 {
-		return ""
-	}
-	return "; loaded: " + check.List(loaded)
 }

@@ -10,7 +10,7 @@ import (
 	"virtlet-agent/internal/settings"
 )
 
-var kvm = device.Misc{Name: "kvm", Path: "/dev/kvm"}
+var kvm = device.Misc{Name: "kvm", Path: "/dev/kvm", Minor: 232}
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check { return []*check.Check{kvmDevice(e), kvmAccess(e)} }

@@ -10,7 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -26,7 +26,14 @@ type Misc struct {
 	// Name is the device's in /proc/misc.
 	Name string
 	Path string
+	// Minor is the device's fixed minor number.
+	Minor uint32
 }
+
+func (m Misc) number() uint64 { return unix.Mkdev(miscMajor, m.Minor) }
+
+// Alias is the name by which the kernel asks for the driver, when the node is opened without one.
+func (m Misc) Alias() string { return fmt.Sprintf("char-major-%d-%d", miscMajor, m.Minor) }
 
 // State is what can be learnt without opening the device. Opening one whose
 // driver is not loaded would load it, and inspection changes nothing.
@@ -37,8 +44,6 @@ type State struct {
 	Exists bool
 	// Wrong describes that something, unless it is the right node.
 	Wrong string
-
-	number uint64
 }
 
 // Look reads the device's state.
@@ -48,12 +53,7 @@ func (m Misc) Look(h *host.Host) (State, error) {
 	if err != nil {
 		return s, err
 	}
-	for line := range strings.Lines(table) {
-		if number, name, _ := strings.Cut(strings.TrimSpace(line), " "); name == m.Name {
-			minor, err := strconv.ParseUint(number, 10, 32)
-			s.Registered, s.number = err == nil, unix.Mkdev(miscMajor, uint32(minor))
-		}
-	}
+	s.Registered = slices.Contains(strings.Fields(table), m.Name)
 
 	info, err := h.Stat(m.Path)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -67,8 +67,8 @@ func (m Misc) Look(h *host.Host) (State, error) {
 		s.Wrong = "a directory"
 	case info.Mode()&fs.ModeCharDevice == 0:
 		s.Wrong = "no character device"
-	case s.Registered && number != s.number:
-		s.Wrong = fmt.Sprintf("the device %d:%d, not %d:%d", unix.Major(number), unix.Minor(number), miscMajor, unix.Minor(s.number))
+	case number != m.number():
+		s.Wrong = fmt.Sprintf("the device %d:%d, not %d:%d", unix.Major(number), unix.Minor(number), miscMajor, m.Minor)
 	}
 	return s, nil
 }
@@ -124,7 +124,7 @@ func (m Misc) MakeNode(h *host.Host) error {
 	if err := dir.Remove(name); err != nil {
 		return err
 	}
-	if err := dir.MakeCharDevice(name, s.number); !errors.Is(err, fs.ErrExist) { // udev may be quicker
+	if err := dir.MakeCharDevice(name, m.number()); !errors.Is(err, fs.ErrExist) { // udev may be quicker
 		return err
 	}
 	return nil

@@ -25,16 +25,37 @@ func TestPrepareBringsUpKVMFromABareBoot(t *testing.T) {
 		report.Want(t, "kvm.access", lab.Skip, "NeedUnmet", "kvm.device")
 		kvmAgent(k, "check", "--only", "kvm.access").Want(t, "kvm.access", lab.Unknown, "CannotInspect", "no device")
 		report.Want(t, "net.tun", lab.Fail, "ModuleNotLoaded")
-		report.Want(t, "net.vhost", lab.Warn, "LoadsOnDemand")
+		report.Want(t, "net.vhost", lab.OK, "", "first opened")
 		if loaded := k.ReadFile("/proc/modules"); loaded != "" {
 			t.Errorf("loaded:\n%s", loaded)
 		}
 	})
 
+	t.Run("a module that would not load on demand is named", func(t *testing.T) {
+		const conf, sysctl = "/etc/modprobe.d/test.conf", "/proc/sys/kernel/modprobe"
+		module, dependency := k.For(t).Must("modinfo", "-n", "vhost_net"), k.For(t).Must("modinfo", "-n", "vhost")
+		for _, c := range []struct{ change, undo, reason, evidence string }{
+			{"echo blacklist vhost_net >" + conf, "rm " + conf, "ModuleNotLoaded", "blacklisted"},
+			{"echo install vhost_net /bin/false >" + conf, "rm " + conf, "LoadsOnDemand", "/bin/false"},
+			{"mv " + module + " /tmp/away", "mv /tmp/away " + module, "ModuleNotLoaded", "vhost_net.ko is missing"},
+			{"mv " + dependency + " /tmp/away", "mv /tmp/away " + dependency, "ModuleNotLoaded", "depends on"},
+			{"echo >" + sysctl, "echo /sbin/modprobe >" + sysctl, "ModuleNotLoaded", "kernel.modprobe"},
+			{"mv /dev/vhost-net /dev/away; mknod /dev/vhost-net c 1 3", "mv /dev/away /dev/vhost-net", "ModuleNotLoaded", "1:3"},
+		} {
+			t.Run(c.evidence, func(t *testing.T) {
+				k := k.For(t)
+				k.Sh("mkdir -p /etc/modprobe.d; " + c.change)
+				defer k.Sh(c.undo)
+				kvmAgent(k, "check", "--only", "net.vhost").Want(t, "net.vhost", lab.Warn, c.reason, c.evidence)
+			})
+		}
+		kvmAgent(k.For(t).User(lab.Nobody), "check", "--only", "net.vhost").Want(t, "net.vhost", lab.OK, "")
+	})
+
 	t.Run("prepare lets QEMU's user, and nobody else, create a VM", func(t *testing.T) {
 		report := kvmAgent(k.For(t).InPod(lab.Pod{HostPID: true}), "prepare")
 		report.WantCode(t, 0)
-		for _, id := range []string{"kvm.device", "kvm.access", "net.tun", "net.vhost"} {
+		for _, id := range []string{"kvm.device", "kvm.access", "net.tun"} {
 			if !report.Want(t, id, lab.OK, "").Repaired {
 				t.Errorf("%s was not repaired", id)
 			}

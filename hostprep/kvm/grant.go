@@ -1,0 +1,59 @@
+package kvm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"virtlet-agent/internal/host"
+)
+
+// firstOrdinaryID is where the range of system accounts ends. Above it, a user's own group has the user's number.
+const firstOrdinaryID = 1000
+
+// udevRuns reports whether udev manages the host's /dev.
+func udevRuns(h *host.Host) bool {
+	_, err := h.Stat("/run/udev/control")
+	return err == nil
+}
+
+// hasUaccessTag reports whether udev removes the users from the device's ACL at each uevent, to make room for whoever
+// sits at the console. KVM sends a uevent whenever a VM is created or destroyed. Entries for groups stay.
+func hasUaccessTag(h *host.Host, st *syscall.Stat_t) bool {
+	_, err := h.Stat(fmt.Sprintf("/run/udev/tags/uaccess/c%d:%d", unix.Major(st.Rdev), unix.Minor(st.Rdev)))
+	return err == nil
+}
+
+// likelyGroups returns the user's groups or, if none is known, the group that such a user has to itself.
+func likelyGroups(uid uint32, known []uint32) []uint32 {
+	if len(known) == 0 && uid >= firstOrdinaryID {
+		return []uint32{uid}
+	}
+	return known
+}
+
+// groupGrant returns an entry for one of the groups, if there are any. The user's own lets the fewest others in.
+func groupGrant(uid uint32, groups []uint32) []aclEntry {
+	switch {
+	case slices.Contains(groups, uid):
+		return []aclEntry{{tagGroup, readWrite, uid}}
+	case len(groups) > 0:
+		return []aclEntry{{tagGroup, readWrite, groups[0]}}
+	}
+	return nil
+}
+
+// grant writes the ACL. Where the file system has no ACLs, a device of root's is given to the user.
+func grant(local string, st *syscall.Stat_t, list acl, uid uint32) error {
+	err := list.write(local)
+	if errors.Is(err, unix.EOPNOTSUPP) && st.Uid == 0 {
+		return errors.Join(os.Chown(local, int(uid), -1), unix.Chmod(local, st.Mode&0o777|0o600))
+	} else if err != nil {
+		return fmt.Errorf("set the ACL of %s: %w", kvm.Path, err)
+	}
+	return nil
+}

@@ -1,0 +1,72 @@
+package kvm
+
+import (
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/env"
+)
+
+// The labs have no arm64 CPU, so this stands in for its kernel. A limit of 0 is a kernel without the capability.
+func TestTheVMFitsTheAddressLimitOfAnARMCPU(t *testing.T) {
+	for _, limit := range []int{0, 36, 40, 48} {
+		err := createVM("arm64", func(request, arg uintptr) (int, error) {
+			switch bits := int(arg); {
+			case request == ioctlCheckExtension && arg == 165:
+				return limit, nil
+			case request != ioctlCreateVM, bits > limit, bits == 0 && limit > 0 && limit < 40:
+				return 0, unix.EINVAL
+			}
+			return unix.Open(os.DevNull, unix.O_RDONLY, 0)
+		})
+		if err != nil {
+			t.Errorf("with a limit of %d bits: %v", limit, err)
+		}
+	}
+}
+
+func TestAccessIsJudgedAsUdevWillLeaveIt(t *testing.T) {
+	const kvmGroup = 104
+	mode660 := acl{{tagOwner, readWrite, 0}, {tagOwnerGroup, readWrite, kvmGroup}, {tagOther, 0, 0}}
+	for name, c := range map[string]struct {
+		acl            acl
+		user           env.User
+		udev           bool
+		reason, action string
+	}{
+		"a member of the device's group": {mode660, env.User{UID: 107, Groups: []uint32{kvmGroup}}, true, "", ""},
+		"root":                           {mode660, env.User{}, true, "", ""},
+		"no udev":                        {mode660, env.User{UID: 64055}, false, "AccessDenied", "let user 64055 open /dev/kvm"},
+		"a user's entry without udev":    {mode660.granting(64055), env.User{UID: 64055}, false, "", ""},
+		"a user's entry": {
+			mode660.granting(64055), env.User{UID: 64055}, true, "AccessTemporary", "let user 64055 and group 64055 open /dev/kvm",
+		},
+		"a user with a group of its own": {
+			mode660, env.User{UID: 64055, Groups: []uint32{108, 64055}}, true, "AccessDenied", "let user 64055 and group 64055 open /dev/kvm",
+		},
+		"a user without one": {
+			mode660, env.User{UID: 107, Groups: []uint32{108, 36}}, true, "AccessDenied", "let user 107 and group 108 open /dev/kvm",
+		},
+		"a system user whose groups are not known": {mode660.granting(107), env.User{UID: 107}, true, "AccessTemporary", ""},
+		"a group's entry":                          {mode660.granting(64055, aclEntry{tagGroup, readWrite, 64055}).withoutUsers(), env.User{UID: 64055}, true, "", ""},
+	} {
+		node := deviceNode{acl: c.acl, stat: &syscall.Stat_t{Gid: kvmGroup, Mode: 0o660}, udev: c.udev, uaccess: c.udev}
+		got := node.judge(c.user, nil)
+		if got.Reason != c.reason || got.Action != c.action || (c.reason == "") != (got.Status == check.StatusOK) {
+			t.Errorf("%s: got %+v, want the reason %q and the repair %q", name, got, c.reason, c.action)
+		}
+	}
+}
+
+func TestAGrantReplacesItsOwnEntriesAndWidensNoOther(t *testing.T) {
+	before := acl{{tagOwner, 6, 0}, {tagUser, 6, 8}, {tagOwnerGroup, 6, 7}, {tagGroup, 0, 9}, {tagMask, 4, 0}, {tagOther, 0, 0}}
+	want := acl{{tagOwner, 6, 0}, {tagUser, 4, 8}, {tagUser, 6, 9}, {tagOwnerGroup, 4, 7}, {tagGroup, 6, 9}, {tagMask, 6, 0}, {tagOther, 0, 0}}
+	if got := before.granting(9, aclEntry{tagGroup, readWrite, 9}); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
