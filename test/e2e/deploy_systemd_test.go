@@ -49,7 +49,11 @@ func TestSystemdRunsTheAgentAndTheProxysUnits(t *testing.T) {
 
 	// Restarting kubelet brings up the proxy and dockershim.
 	for _, name := range []string{"kubelet", "criproxy"} {
-		k.WriteExecutable("/usr/local/bin/"+name, "#!/bin/sh\necho "+name+` "$*" >>/started`+"\nexec sleep 1d\n")
+		k.WriteExecutable("/usr/local/bin/"+name, `#!/bin/sh
+[ "$1" != --version ] || exec echo Kubernetes v1.18.8
+echo `+name+` "$*" >>/started
+exec sleep 1d
+`)
 	}
 	k.WriteFile("/etc/kubelet.env", "KUBELET_ARGS=--network-plugin=cni --v=2\n")
 	k.WriteFile(units+"kubelet.service", "[Service]\nEnvironmentFile=/etc/kubelet.env\nExecStart=/usr/local/bin/kubelet \\\n\t$KUBELET_ARGS\n")

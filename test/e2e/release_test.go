@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"virtlet-agent/test/lab"
@@ -25,7 +26,42 @@ func releaseRun(t *testing.T, dir string, argv ...string) {
 	}
 }
 
-func releaseCopy(t *testing.T, n *lab.Node, from, to string) {
+// releaseFiles holds what make dist has built, by name. It is built once for all tests.
+var releaseFiles = struct {
+	sync.Mutex
+	byName map[string][]byte
+}{}
+
+// releaseDist returns a directory of the test's own with the files of a release.
+func releaseDist(t *testing.T) string {
+	t.Helper()
+	releaseFiles.Lock()
+	defer releaseFiles.Unlock()
+	dist := t.TempDir()
+	if releaseFiles.byName != nil {
+		for name, data := range releaseFiles.byName {
+			if err := os.WriteFile(filepath.Join(dist, name), data, 0o644); err != nil {
+				t.Fatal(err)
+			}
+		}
+		return dist
+	}
+	releaseRun(t, lab.SourcePath(t, "."), "make", "dist", "VERSION="+releaseVersion, "DIST="+dist)
+	entries, err := os.ReadDir(dist)
+	if err != nil {
+		t.Fatal(err)
+	}
+	files := map[string][]byte{}
+	for _, entry := range entries {
+		if files[entry.Name()], err = os.ReadFile(filepath.Join(dist, entry.Name())); err != nil {
+			t.Fatal(err)
+		}
+	}
+	releaseFiles.byName = files
+	return dist
+}
+
+func releaseCopy(t *testing.T, n *lab.Shell, from, to string) {
 	t.Helper()
 	data, err := os.ReadFile(from)
 	if err != nil {
@@ -47,8 +83,7 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t, lab.WithoutProduct)
 	n.StartContainerd()
-	dist := t.TempDir()
-	releaseRun(t, lab.SourcePath(t, "."), "make", "dist", "VERSION="+releaseVersion, "DIST="+dist)
+	dist := releaseDist(t)
 	releaseRun(t, dist, "sha256sum", "--check", "--strict", "SHA256SUMS")
 
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
@@ -70,11 +105,11 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 	}
 
 	name := "virtlet-agent-" + releaseVersion + "-linux-" + runtime.GOARCH
-	releaseCopy(t, n, filepath.Join(dist, name+".tar.gz"), "/opt/some where/release.tar.gz")
+	releaseCopy(t, n.Shell, filepath.Join(dist, name+".tar.gz"), "/opt/some where/release.tar.gz")
 	n.Sh(`cd "/opt/some where"; tar xf release.tar.gz; ln -s "$PWD/` + name + `/virtlet-agent" /tmp/link`)
 	releaseWorks(t, n, "/tmp/link")
 
-	releaseCopy(t, n, filepath.Join(dist, "virtlet-agent-"+releaseVersion+".oci.tar"), "/tmp/image.tar")
+	releaseCopy(t, n.Shell, filepath.Join(dist, "virtlet-agent-"+releaseVersion+".oci.tar"), "/tmp/image.tar")
 	n.Must("ctr", "images", "import", "--base-name", "localhost/virtlet-agent", "/tmp/image.tar")
 	n.Must("rm", installedDriver)
 	n.Must("ctr", "run", "--rm", "--privileged", "--with-ns", "pid:/proc/1/ns/pid", "localhost/virtlet-agent:"+releaseVersion, "prepare", "/prepare-node.sh")
@@ -90,7 +125,7 @@ func TestMakeInstallGivesAWorkingAgent(t *testing.T) {
 	// As under sudo, with a Go that cannot run.
 	releaseRun(t, lab.SourcePath(t, "."), append(install, "DESTDIR="+root, "SUDO_USER=someone", "GOROOT=/nowhere")...)
 	for _, file := range []string{"bin/virtlet-agent", "bin/flexvolume_driver", "lib/systemd/system/virtlet-agent.service"} {
-		releaseCopy(t, n, filepath.Join(root, "opt/agent", file), "/opt/agent/"+file)
+		releaseCopy(t, n.Shell, filepath.Join(root, "opt/agent", file), "/opt/agent/"+file)
 	}
 	releaseWorks(t, n, "/opt/agent/bin/virtlet-agent")
 	n.Must("grep", "-x", "ExecStart=/opt/agent/bin/virtlet-agent run", "/opt/agent/lib/systemd/system/virtlet-agent.service")

@@ -22,25 +22,37 @@ type HostOptions struct {
 	WithoutProduct bool
 }
 
-// BootHost returns a host lab that lasts until the test ends. Each resumes from a snapshot of the untouched, booted
-// machine, which takes seconds, so a test can have one of its own. The first call after test/setup.sh takes the snapshot.
-func BootHost(t T, options HostOptions) *Host {
+// RequireHost skips the test where BootHost would, for a test that has costly work to do first.
+func RequireHost(t T) {
 	t.Helper()
 	requireRoot(t, "host lab")
 	if runtime.GOARCH != "amd64" {
 		skip(t, "host lab", "it is an x86-64 machine")
 	}
 	require(t, "host lab", hostQEMU, "qemu-img", cachePath("host", "root.img"))
-	build(t, initPackage) // before the machine runs, and its clock with it
+}
+
+// BootHost returns a host lab that lasts until the test ends. Each resumes from a snapshot of the untouched, booted
+// machine, which takes seconds, so a test can have one of its own. The first call after test/setup.sh takes the snapshot.
+func BootHost(t T, options HostOptions) *Host {
+	t.Helper()
+	RequireHost(t)
+	// These are built first, since a machine that runs costs CPU even while it waits.
+	build(t, initPackage)
+	var product []string
+	if !options.WithoutProduct {
+		product = productPackages
+	}
+	for _, pkg := range product {
+		build(t, pkg)
+	}
 
 	snapshot := hostSnapshot(t)
 	h := &Host{disk: newOverlay(t, snapshot.disk, "qcow2")}
 	h.machine = startHostMachine(t, h.disk, snapshot.memory)
 	h.Shell = newShell(t, h.machine.connect(t))
-	if !options.WithoutProduct {
-		for _, pkg := range productPackages {
-			h.Install(pkg)
-		}
+	for _, pkg := range product {
+		h.Install(pkg)
 	}
 	return h
 }
