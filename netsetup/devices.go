@@ -61,16 +61,13 @@ func (d netDevice) check(e *env.Env) *check.Check {
 		Holds:   d.Path + " opens, or its module loads at the first open",
 		Mends:   "Loads " + d.module + " with the host's modprobe, unless it loads on demand, and makes the device node.",
 		Reasons: []check.Reason{notLoaded, nodeMissing, unusable, loadsOnDemand},
-		Prepare: true,
+		Live:    true, Prepare: true,
 		Wake:    check.Wake{Paths: check.Paths(d.Path)},
 		Inspect: func(ctx context.Context) check.Result { return d.inspect(ctx, e.Host) },
 	}
 }
 
 func (d netDevice) inspect(ctx context.Context, h *host.Host) check.Result {
-	if !h.Live() {
-		return check.NotLive()
-	}
 	notLoaded, nodeMissing, unusable := d.reasons()
 	state, err := d.Look(h)
 	if err != nil {
@@ -90,7 +87,7 @@ func (d netDevice) inspect(ctx context.Context, h *host.Host) check.Result {
 
 	fd, err := d.Open(h)
 	switch {
-	case device.Barred(err):
+	case device.Forbidden(err):
 		return check.CannotLook(err)
 	case err != nil:
 		return unusable.Found("%v", err)

@@ -11,6 +11,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 )
 
 const netnsPath = "/run/netns"
@@ -34,19 +35,17 @@ func netnsDir(e *env.Env) *check.Check {
 		Holds: netnsPath + " is a shared mount point, as `ip netns add` would leave it",
 		Why: "Otherwise the first `ip netns add` on the host binds the directory over itself, " +
 			"and the namespaces of running pods can become unusable or impossible to delete.",
-		Mends:       "Binds the directory over itself, once, in such a way that the namespaces in it stay usable and can be deleted.",
-		Reasons:     []check.Reason{netnsNotADir, netnsNotSetUp},
-		After:       []string{"mounts.shared"},
-		VirtletOnly: true, Prepare: true,
+		Mends:    "Binds the directory over itself, once, in such a way that the namespaces in it stay usable and can be deleted.",
+		Reasons:  []check.Reason{netnsNotADir, netnsNotSetUp},
+		After:    []string{"mounts.shared"},
+		Requires: profile.Virtlet,
+		Live:     true, Prepare: true,
 		Wake:    check.Wake{Paths: check.Paths(netnsPath), Mounts: true},
 		Inspect: func(ctx context.Context) check.Result { return inspectNetnsDir(ctx, e.Host) },
 	}
 }
 
 func inspectNetnsDir(ctx context.Context, h *host.Host) check.Result {
-	if !h.Live() {
-		return check.NotLive()
-	}
 	info, err := h.Stat(netnsPath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return check.CannotLook(err)

@@ -16,6 +16,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/memo"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -47,16 +48,12 @@ func netnsEntries(e *env.Env) *check.Check {
 		Holds: "no entry of " + netnsPath + " is dead or covered",
 		Why: "Virtlet cannot stop such a pod's sandbox, nor recover its network after a restart. " +
 			"The agent never removes an entry: the namespace of a live VM usually shows no process, and no pod.",
-		Reasons:     []check.Reason{entryDead, entryCovered, entryMisread},
-		Gauges:      []*check.Gauge{netnsCount},
-		After:       []string{"netns.dir"},
-		VirtletOnly: true,
-		Inspect: func(ctx context.Context) check.Result {
-			if !e.Host.Live() {
-				return check.NotLive()
-			}
-			return inspectEntries(ctx, e.Host)
-		},
+		Reasons:  []check.Reason{entryDead, entryCovered, entryMisread},
+		Gauges:   []*check.Gauge{netnsCount},
+		After:    []string{"netns.dir"},
+		Requires: profile.Virtlet,
+		Live:     true,
+		Inspect:  func(ctx context.Context) check.Result { return inspectEntries(ctx, e.Host) },
 	}
 }
 
@@ -123,7 +120,7 @@ func readEntries(ctx context.Context, h *host.Host) (entries, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(pinned)) {
 		top := table.Holding(filepath.Join(dir, name))
-		// A twin on a peer of the directory goes when the visible mount does. Any other keeps the name busy.
+		// A copy on a peer of the directory is unmounted with the visible mount. Any other copy keeps the name busy.
 		stranded := func(m *mountinfo.Info) bool {
 			return m != top && (peerGroup[m.Parent] == "" || peerGroup[m.Parent] != peerGroup[top.Parent])
 		}
@@ -134,7 +131,7 @@ func readEntries(ctx context.Context, h *host.Host) (entries, error) {
 		}
 	}
 	for _, entry := range names {
-		// Links, which lend a container's namespace to ip, are never Virtlet's.
+		// People make links here so that ip can enter a container's namespace. Virtlet makes none.
 		if pinned[entry.Name()] == nil && entry.Type() != fs.ModeSymlink {
 			found.dead = append(found.dead, entry.Name())
 		}

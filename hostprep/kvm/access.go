@@ -9,6 +9,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
 )
 
 var (
@@ -41,22 +42,18 @@ func kvmAccess(e *env.Env) *check.Check {
 		Why:   "QEMU drops root before it opens the device, and the kvm group has one number on the host and another in an image.",
 		Mends: "Adds an ACL entry for that user, and takes nobody's access away. Where udev runs, which removes such entries, " +
 			"it adds one for a group too: the group with the user's number if the user is in it or its groups are not known, " +
-			"or else QEMU's group. " +
-			"Where /dev has no ACLs and the device is root's, that user becomes its owner.",
+			"or else QEMU's group. Where /dev has no ACLs and the device is root's, that user becomes its owner.",
 		Reasons: []check.Reason{accessDenied, accessUnproven, accessTemporary, userUnknown},
 		// An ordinary user cannot pass kvm.device, but can still read the node's permissions.
-		After:    []string{"kvm.device"},
-		Consults: []string{"libvirt.connection"},
-		Prepare:  true,
-		Wake:     check.Wake{Paths: check.Paths(kvm.Path)},
-		Inspect:  func(ctx context.Context) check.Result { return inspectAccess(ctx, e) },
+		After:   []string{"kvm.device"},
+		Live:    true,
+		Prepare: true,
+		Wake:    check.Wake{Paths: check.Paths(kvm.Path)},
+		Inspect: unlessEmulated(e, func(ctx context.Context) check.Result { return inspectAccess(ctx, e) }),
 	}
 }
 
 func inspectAccess(ctx context.Context, e *env.Env) check.Result {
-	if skip, ok := notInUse(ctx, e); ok {
-		return skip
-	}
 	local, err := e.Host.Path(kvm.Path)
 	if err != nil {
 		return check.CannotLook(err)
@@ -68,7 +65,7 @@ func inspectAccess(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(err)
 	}
 	user, err := e.QEMU(ctx)
-	if errors.Is(err, env.ErrNoQEMUUser) {
+	if errors.Is(err, facts.ErrNoQEMUUser) {
 		return userUnknown.Found("%v", err)
 	} else if err != nil {
 		return check.CannotLook(err)
@@ -95,7 +92,7 @@ func (n deviceNode) String() string {
 }
 
 // judge says whether the user can open the device, now and after the next VM. Its repair calls write.
-func (n deviceNode) judge(user env.User, write func(acl) error) check.Result {
+func (n deviceNode) judge(user facts.User, write func(acl) error) check.Result {
 	who := fmt.Sprintf("QEMU's user %d (according to %s)", user.UID, user.Source)
 	groups := likelyGroups(user.UID, user.Groups)
 	// The tag is no guide here: udev may not yet have seen a module that was loaded a moment ago.

@@ -26,7 +26,7 @@ var (
 	disabledInFirmware = check.Reason{
 		Name: "DisabledInFirmware", Status: check.StatusFail,
 		Means:  "the CPU has virtualization, but KVM's module finds it switched off",
-		Remedy: inFirmware + "; dmesg has the module's own words",
+		Remedy: inFirmware + "; dmesg has the module's message",
 	}
 	moduleNotLoaded = check.Reason{
 		Name: "ModuleNotLoaded", Status: check.StatusFail,
@@ -40,7 +40,7 @@ var (
 	}
 	rivalHypervisor = check.Reason{
 		Name: "RivalHypervisor", Status: check.StatusFail,
-		Means:  "another hypervisor holds the CPU's virtualization",
+		Means:  "another hypervisor is using the CPU's virtualization",
 		Remedy: "stop the VMs of the other hypervisor, and unload its module",
 	}
 	cannotCreateVM = check.Reason{
@@ -61,14 +61,9 @@ func kvmDevice(e *env.Env) *check.Check {
 			"unless another hypervisor's module is loaded.",
 		Mends:   "Loads kvm_intel or kvm_amd with the host's modprobe, and makes the device node.",
 		Reasons: []check.Reason{noCPUSupport, disabledInFirmware, moduleNotLoaded, nodeMissing, rivalHypervisor, cannotCreateVM},
-		Prepare: true, Blocks: true,
-		Wake: check.Wake{Paths: check.Paths(kvm.Path)},
-		Inspect: func(ctx context.Context) check.Result {
-			if skip, ok := notInUse(ctx, e); ok {
-				return skip
-			}
-			return inspectDevice(e, processor, probe)
-		},
+		Live:    true, Prepare: true, Blocks: true,
+		Wake:    check.Wake{Paths: check.Paths(kvm.Path)},
+		Inspect: unlessEmulated(e, func(context.Context) check.Result { return inspectDevice(e, processor, probe) }),
 	}
 }
 
@@ -90,7 +85,7 @@ func inspectDevice(e *env.Env, processor func() (cpu, error), p *prober) check.R
 	}
 
 	switch err := p.probe(e.Host); {
-	case device.Barred(err):
+	case device.Forbidden(err):
 		return check.CannotLook(err)
 	case errors.Is(err, unix.EBUSY):
 		if rivals := loadedRivals(e.Host); len(rivals) > 0 {

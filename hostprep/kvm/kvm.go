@@ -1,4 +1,4 @@
-// Package kvm holds the checks of /dev/kvm.
+// Package kvm has the checks of /dev/kvm.
 package kvm
 
 import (
@@ -15,9 +15,12 @@ var kvm = device.Misc{Name: "kvm", Path: "/dev/kvm", Minor: 232}
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check { return []*check.Check{kvmDevice(e), kvmAccess(e)} }
 
-func notInUse(ctx context.Context, e *env.Env) (check.Result, bool) {
-	if e.Settings(ctx).On(settings.DisableKVM) {
-		return check.Skip("%s is set, so VMs are emulated", settings.DisableKVM), true
+// unlessEmulated skips an inspection where the node's VMs do without KVM.
+func unlessEmulated(e *env.Env, inspect func(context.Context) check.Result) func(context.Context) check.Result {
+	return func(ctx context.Context) check.Result {
+		if e.Settings(ctx).On(settings.DisableKVM) {
+			return check.Skip("%s is set, so VMs are emulated", settings.DisableKVM)
+		}
+		return inspect(ctx)
 	}
-	return check.NotLive(), !e.Host.Live()
 }

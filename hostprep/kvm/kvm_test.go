@@ -2,6 +2,7 @@ package kvm
 
 import (
 	"os"
+	"runtime"
 	"slices"
 	"syscall"
 	"testing"
@@ -9,7 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
+	"virtlet-agent/internal/fixture"
 )
 
 // The labs have no arm64 CPU, so this stands in for its kernel. A limit of 0 is a kernel without the capability.
@@ -35,25 +37,25 @@ func TestAccessIsJudgedAsUdevWillLeaveIt(t *testing.T) {
 	mode660 := acl{{tagOwner, readWrite, 0}, {tagOwnerGroup, readWrite, kvmGroup}, {tagOther, 0, 0}}
 	for name, c := range map[string]struct {
 		acl            acl
-		user           env.User
+		user           facts.User
 		udev           bool
 		reason, action string
 	}{
-		"a member of the device's group": {mode660, env.User{UID: 107, Groups: []uint32{kvmGroup}}, true, "", ""},
-		"root":                           {mode660, env.User{}, true, "", ""},
-		"no udev":                        {mode660, env.User{UID: 64055}, false, "AccessDenied", "let user 64055 open /dev/kvm"},
-		"a user's entry without udev":    {mode660.granting(64055), env.User{UID: 64055}, false, "", ""},
+		"a member of the device's group": {mode660, facts.User{UID: 107, Groups: []uint32{kvmGroup}}, true, "", ""},
+		"root":                           {mode660, facts.User{}, true, "", ""},
+		"no udev":                        {mode660, facts.User{UID: 64055}, false, "AccessDenied", "let user 64055 open /dev/kvm"},
+		"a user's entry without udev":    {mode660.granting(64055), facts.User{UID: 64055}, false, "", ""},
 		"a user's entry": {
-			mode660.granting(64055), env.User{UID: 64055}, true, "AccessTemporary", "let user 64055 and group 64055 open /dev/kvm",
+			mode660.granting(64055), facts.User{UID: 64055}, true, "AccessTemporary", "let user 64055 and group 64055 open /dev/kvm",
 		},
 		"a user with a group of its own": {
-			mode660, env.User{UID: 64055, Groups: []uint32{108, 64055}}, true, "AccessDenied", "let user 64055 and group 64055 open /dev/kvm",
+			mode660, facts.User{UID: 64055, Groups: []uint32{108, 64055}}, true, "AccessDenied", "let user 64055 and group 64055 open /dev/kvm",
 		},
 		"a user without one": {
-			mode660, env.User{UID: 107, Groups: []uint32{108, 36}}, true, "AccessDenied", "let user 107 and group 108 open /dev/kvm",
+			mode660, facts.User{UID: 107, Groups: []uint32{108, 36}}, true, "AccessDenied", "let user 107 and group 108 open /dev/kvm",
 		},
-		"a system user whose groups are not known": {mode660.granting(107), env.User{UID: 107}, true, "AccessTemporary", ""},
-		"a group's entry":                          {mode660.granting(64055, aclEntry{tagGroup, readWrite, 64055}).withoutUsers(), env.User{UID: 64055}, true, "", ""},
+		"a system user whose groups are not known": {mode660.granting(107), facts.User{UID: 107}, true, "AccessTemporary", ""},
+		"a group's entry":                          {mode660.granting(64055, aclEntry{tagGroup, readWrite, 64055}).withoutUsers(), facts.User{UID: 64055}, true, "", ""},
 	} {
 		node := deviceNode{acl: c.acl, stat: &syscall.Stat_t{Gid: kvmGroup, Mode: 0o660}, udev: c.udev, uaccess: c.udev}
 		got := node.judge(c.user, nil)
@@ -68,5 +70,31 @@ func TestAGrantReplacesItsOwnEntriesAndWidensNoOther(t *testing.T) {
 	want := acl{{tagOwner, 6, 0}, {tagUser, 4, 8}, {tagUser, 6, 9}, {tagOwnerGroup, 4, 7}, {tagGroup, 6, 9}, {tagMask, 6, 0}, {tagOther, 0, 0}}
 	if got := before.granting(9, aclEntry{tagGroup, readWrite, 9}); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAMissingDeviceIsExplained(t *testing.T) {
+	if runtime.GOARCH != "amd64" {
+		t.Skip("the CPU's flags are x86's")
+	}
+	for name, c := range map[string]struct{ profile, flags, misc, reason, text string }{
+		"an Intel CPU":            {"libvirt", "fpu vmx", "", "ModuleNotLoaded", "kvm_intel"},
+		"an AMD CPU":              {"libvirt", "svm hypervisor", "", "ModuleNotLoaded", "kvm_amd"},
+		"a VM without nesting":    {"libvirt", "fpu hypervisor", "", "NoCPUSupport", "nested virtualization"},
+		"bare metal":              {"libvirt", "fpu", "", "NoCPUSupport", "firmware"},
+		"bare metal with Virtlet": {"virtlet", "fpu", "", "NoCPUSupport", "disable_kvm"},
+		"a driver without a node": {"libvirt", "fpu", "232 kvm\n", "DeviceNodeMissing", "/dev/kvm is missing"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := fixture.New(t, c.profile, fixture.Files{"/proc/cpuinfo": "flags\t: " + c.flags + "\n", "/proc/misc": c.misc})
+			h.Inspect(kvmDevice(h.Env)).Want(check.StatusFail, c.reason, c.text)
+		})
+	}
+}
+
+func TestEmulationNeedsNoKVM(t *testing.T) {
+	h := fixture.New(t, "virtlet", fixture.Files{"/var/lib/virtlet/config.sh": "export VIRTLET_DISABLE_KVM=1\n"})
+	for _, c := range Checks(h.Env) {
+		h.Inspect(c).Want(check.StatusSkip, "", "emulated")
 	}
 }

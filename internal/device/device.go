@@ -1,4 +1,4 @@
-// Package device looks after the kernel's miscellaneous character devices, such
+// Package device inspects and sets up the kernel's miscellaneous character devices, such
 // as /dev/kvm: the driver that registers one, and its node.
 package device
 
@@ -35,7 +35,7 @@ func (m Misc) number() uint64 { return unix.Mkdev(miscMajor, m.Minor) }
 // Alias is the name by which the kernel asks for the driver, when the node is opened without one.
 func (m Misc) Alias() string { return fmt.Sprintf("char-major-%d-%d", miscMajor, m.Minor) }
 
-// State is what can be learnt without opening the device. Opening one whose
+// State is what can be seen without opening the device. Opening one whose
 // driver is not loaded would load it, and inspection changes nothing.
 type State struct {
 	// Registered says that the driver is loaded, or built in.
@@ -73,9 +73,9 @@ func (m Misc) Look(h *host.Host) (State, error) {
 	return s, nil
 }
 
-// Barred reports whether an error from Open says more about the agent than about
+// Forbidden reports whether an error from Open says more about the agent than about
 // the device: it is not root, or its own device cgroup forbids the access.
-func Barred(err error) bool {
+func Forbidden(err error) bool {
 	return errors.Is(err, unix.EPERM) || errors.Is(err, unix.EACCES) && os.Geteuid() != 0
 }
 

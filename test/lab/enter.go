@@ -40,7 +40,7 @@ func (n *Node) Enter(f func() error) error {
 
 // DialContext connects to a unix socket or to a numeric address of the node.
 func (n *Node) DialContext(ctx context.Context, network, address string) (conn net.Conn, err error) {
-	// A fallback would be dialled by another goroutine, and so on the real machine.
+	// A fallback would be connected by another goroutine, and so on the real machine.
 	dialer := net.Dialer{FallbackDelay: -1}
 	err = n.Enter(func() error {
 		conn, err = dialer.DialContext(ctx, network, address)

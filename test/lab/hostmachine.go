@@ -63,7 +63,7 @@ func startHostMachine(t T, disk *os.File, memory string) *hostMachine {
 	must(t, err)
 	defer qemuReplies.Close()
 	m.replies, cmd.Stdout = replies, qemuReplies
-	m.ended, err = startMortal(cmd)
+	m.ended, err = startWithTest(cmd)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()

@@ -68,7 +68,7 @@ func BootKernel(t T, options KernelOptions) *Kernel {
 	must(t, err)
 	replies, err := cmd.StdoutPipe()
 	must(t, err)
-	ended, err := startMortal(cmd)
+	ended, err := startWithTest(cmd)
 	must(t, err)
 	t.Cleanup(func() {
 		_ = cmd.Process.Kill()
@@ -118,9 +118,9 @@ func (o KernelOptions) qemuArgs() []string {
 	return append(args, "-append", strings.Join(append(commandLine, o.Args...), " "))
 }
 
-// startMortal starts a command that dies with the test process. The kernel ties
+// startWithTest starts a command that dies with the test process. The kernel ties
 // that to the thread that started it, so the thread is kept until the command ends.
-func startMortal(cmd *exec.Cmd) (ended <-chan struct{}, err error) {
+func startWithTest(cmd *exec.Cmd) (ended <-chan struct{}, err error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started, done := make(chan error), make(chan struct{})
 	go func() {

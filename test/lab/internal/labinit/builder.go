@@ -11,10 +11,10 @@ import (
 	"virtlet-agent/test/lab/internal/wire"
 )
 
-// oldRoot is where the former root stays while a new one is being furnished.
+// oldRoot is where the former root stays while a new one is being built.
 const oldRoot = "/.old"
 
-// builder furnishes a root. After the first error it does nothing more,
+// builder builds a root. After the first error it does nothing more,
 // so that a failed pivot can never lead to writes in the former root.
 type builder struct{ err error }
 
