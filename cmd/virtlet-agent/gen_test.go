@@ -85,7 +85,7 @@ func TestGenGrantsOnlyWhatIsUsed(t *testing.T) {
 	)
 	for args, want := range map[string]string{
 		"daemonset":                                 "/nodes:get" + publish + mappings + events,
-		"daemonset --taint --admission-policy":      "/nodes:get,patch" + publish + mappings + events,
+		"daemonset --taint --admission-policy":      "/nodes:get" + publish + " /nodes:patch /daemonsets:list" + mappings + events,
 		"daemonset --profile=libvirt":               "/nodes:get" + publish + events,
 		"patch --rbac -f " + virtletShape:           "/nodes:get" + configs,
 		"patch --rbac --sidecar -f " + virtletShape: "/nodes:get" + publish + mappings + events,

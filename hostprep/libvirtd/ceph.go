@@ -8,28 +8,30 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
+	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
-// The variables of OpenStack-Helm's libvirt container.
-const (
-	userVariable = "CEPH_CINDER_USER"
-	uuidVariable = "LIBVIRT_CEPH_CINDER_SECRET_UUID"
-	keyVariable  = "CEPH_CINDER_KEYRING"
-
-	keyringLimit = 1 << 20
-)
+const keyringLimit = 1 << 20
 
 var (
 	secretMissing = check.Reason{
 		Name: "CephSecretMissing", Status: check.StatusFail,
 		Means:  "libvirt lacks the secret, or has it without a value",
 		Remedy: "`virtlet-agent run` defines it, given " + userVariable + " and the key in " + keyVariable + " or --ceph-keyring",
+	}
+	otherSecretMissing = check.Reason{
+		Name: "CephOtherSecretMissing", Status: check.StatusWarn,
+		Means: "libvirt lacks a secret for which the agent has no key, such as that of the chart's external Ceph",
+		Remedy: "define it with `virsh secret-define` and `virsh secret-set-value`; " +
+			"or, once vms.survival is ok, restart libvirt's pod, whose start script does that",
 	}
 	keyDiffers = check.Reason{
 		Name: "CephKeyDiffers", Status: check.StatusWarn,
@@ -49,52 +51,119 @@ var (
 )
 
 func ceph(e *env.Env) *check.Check {
+	c := &cephCheck{Env: e, seenWhole: map[libvirt.UUID]time.Duration{}}
 	return &check.Check{
-		ID:      "libvirt.ceph",
-		Holds:   "where Ceph is configured, libvirt has its secret",
-		Why:     "A VM with a Ceph volume names the secret by its UUID, and does not start without it. A libvirtd in a pod can lose its secrets with the pod.",
-		Mends:   "Defines the secret where it is absent, and sets its value where it has none. It never overwrites a value.",
-		Reasons: []check.Reason{secretMissing, keyDiffers, secretUnseen, cephMisconfigured},
+		ID:    "libvirt.ceph",
+		Holds: "where Ceph is configured, libvirt has its secrets",
+		Why:   "A VM with a Ceph volume names the secret by its UUID, and does not start without it. A libvirtd in a pod can lose its secrets with the pod.",
+		Mends: "Defines the secret where it is absent, and sets its value where it has none. It never overwrites a value, " +
+			"and lets OpenStack-Helm's start script define its own secrets first.",
+		Reasons: []check.Reason{secretMissing, otherSecretMissing, keyDiffers, secretUnseen, cephMisconfigured},
 		Needs:   []string{"libvirt.connection"},
 		Wake: check.Wake{Paths: func(ctx context.Context) []string {
-			uuid, err := libvirt.ParseUUID(variable(uuidVariable))
-			if err != nil {
-				return nil
+			paths := daemonPaths(e)(ctx)
+			if uuid, err := libvirt.ParseUUID(variable(uuidVariable)); err == nil {
+				paths = append(paths, valueFile(uuid))
 			}
-			return append(daemonPaths(e)(ctx), valueFile(uuid))
+			return paths
 		}},
-		Inspect: func(ctx context.Context) check.Result { return inspectCeph(ctx, e) },
+		Inspect: c.inspect,
 	}
+}
+
+type cephCheck struct {
+	*env.Env
+	// seenWhole has, for each secret, the start time of the last daemon that was seen to hold it with a value.
+	// That daemon's start script is done with it.
+	seenWhole map[libvirt.UUID]time.Duration
+}
+
+// A wantedSecret is one that libvirt should have. The agent can define it if it knows the client and the key.
+type wantedSecret struct {
+	uuid    libvirt.UUID
+	client  string
+	key     []byte
+	missing check.Reason
 }
 
 func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 
-func inspectCeph(ctx context.Context, e *env.Env) check.Result {
-	if variable(uuidVariable) == "" {
-		if variable(userVariable) == "" && variable(keyVariable) == "" && e.CephKeyring == "" {
-			return check.Skip("Ceph is not configured: %s is not set", uuidVariable)
-		}
-		return cephMisconfigured.Found("a Ceph user or key is given, but %s is not set", uuidVariable)
+func (c *cephCheck) inspect(ctx context.Context) check.Result {
+	script := findStartScript(ctx, c.Host)
+	wanted, findings := c.configured()
+	for _, secret := range script.secrets {
+		wanted = withOther(wanted, secret.uuid)
 	}
-	uuid, err := libvirt.ParseUUID(variable(uuidVariable))
-	if err != nil {
-		return cephMisconfigured.Found("%s is no UUID: %v", uuidVariable, err)
-	}
-	var client string
-	if user := variable(userVariable); user != "" {
-		client = "client." + strings.TrimPrefix(user, "client.")
+	if wanted == nil && findings == nil {
+		return check.Skip("Ceph is not configured: %s is not set", uuidVariable)
 	}
 
-	// A key that cannot be used must not hide that libvirt lacks the secret.
-	key, err := configuredKey(e, client)
-	r := inspectSecret(ctx, e, uuid, client, key)
-	switch {
-	case errors.Is(err, fs.ErrPermission):
-		return check.Merge(r, r, check.CannotLook(err))
-	case err != nil:
-		return check.Merge(r, r, cephMisconfigured.Found("%v", err))
+	var healthy []string
+	var retryAt time.Time
+	for _, secret := range wanted {
+		switch r := c.inspectSecret(ctx, secret, script); {
+		case r.Reason == secret.missing.Name && c.scriptComesFirst(script, secret.uuid):
+			// The container's own files cannot be watched from here.
+			retryAt = time.Now().Add(time.Second)
+			findings = append(findings, secret.missing.Found("%s yet: the daemon has just started, and its start script defines that", r.Message).
+				WithRemedy("wait for libvirt's container to finish starting; if it does not, read its log"))
+		case r.Status == check.StatusOK:
+			c.seenWhole[secret.uuid] = script.daemonStart
+			healthy = append(healthy, r.Message)
+		default:
+			findings = append(findings, r)
+		}
 	}
+	r := check.Merge(check.OK("%s", strings.Join(healthy, "; ")), findings...)
+	r.RetryAt = retryAt
 	return r
+}
+
+// scriptComesFirst reports whether the daemon's start script may still be about to define a secret.
+func (c *cephCheck) scriptComesFirst(script startScript, uuid libvirt.UUID) bool {
+	_, defines := script.usageOf(uuid)
+	start, seen := c.seenWhole[uuid]
+	return defines && script.daemonAge < scriptTime && (!seen || start != script.daemonStart)
+}
+
+// configured returns the secrets that the agent's own settings name, and what is wrong with those settings.
+func (c *cephCheck) configured() (wanted []wantedSecret, faults []check.Result) {
+	if text := variable(uuidVariable); text == "" {
+		if variable(userVariable) != "" || variable(keyVariable) != "" || c.CephKeyring != "" {
+			faults = append(faults, cephMisconfigured.Found("a Ceph user or key is given, but %s is not set", uuidVariable))
+		}
+	} else if uuid, err := libvirt.ParseUUID(text); err != nil {
+		faults = append(faults, cephMisconfigured.Found("%s is no UUID: %v", uuidVariable, err))
+	} else {
+		secret := wantedSecret{uuid: uuid, missing: secretMissing}
+		if user := variable(userVariable); user != "" {
+			secret.client = "client." + strings.TrimPrefix(user, "client.")
+		}
+		// A key that cannot be used must not hide that libvirt lacks the secret.
+		if secret.key, err = configuredKey(c.Env, secret.client); errors.Is(err, fs.ErrPermission) {
+			faults = append(faults, check.CannotLook(err))
+		} else if err != nil {
+			faults = append(faults, cephMisconfigured.Found("%v", err))
+		}
+		wanted = append(wanted, secret)
+	}
+
+	if text := variable(externalUUIDVariable); text != "" {
+		if uuid, err := libvirt.ParseUUID(text); err != nil {
+			faults = append(faults, cephMisconfigured.Found("%s is no UUID: %v", externalUUIDVariable, err))
+		} else {
+			wanted = withOther(wanted, uuid)
+		}
+	}
+	return wanted, faults
+}
+
+// withOther adds a secret that only some VMs may need, and that so can only warn.
+func withOther(wanted []wantedSecret, uuid libvirt.UUID) []wantedSecret {
+	if slices.ContainsFunc(wanted, func(w wantedSecret) bool { return w.uuid == uuid }) {
+		return wanted
+	}
+	return append(wanted, wantedSecret{uuid: uuid, missing: otherSecretMissing})
 }
 
 // configuredKey returns nil if no key is given.
@@ -134,24 +203,24 @@ func storedValue(ctx context.Context, h *host.Host, uuid libvirt.UUID) ([]byte, 
 	return base64.StdEncoding.AppendDecode(nil, text)
 }
 
-func inspectSecret(ctx context.Context, e *env.Env, uuid libvirt.UUID, client string, key []byte) check.Result {
-	daemon := e.Libvirt
-	setValue := func(ctx context.Context) error { return daemon.SetSecretValue(ctx, uuid, key) }
-	secret, err := daemon.Secret(ctx, uuid)
+func (c *cephCheck) inspectSecret(ctx context.Context, want wantedSecret, script startScript) check.Result {
+	uuid, key := want.uuid, want.key
+	setValue := func(ctx context.Context) error { return c.Libvirt.SetSecretValue(ctx, uuid, key) }
+	secret, err := c.Libvirt.Secret(ctx, uuid)
 	if secret.Private { // libvirt does not even tell whether it has a value
-		if secret.Value, err = storedValue(ctx, e.Host, uuid); err != nil {
+		if secret.Value, err = storedValue(ctx, c.Host, uuid); err != nil {
 			return secretUnseen.Found("libvirt's secret %s is private, and its value cannot be seen: %v", uuid, err)
 		}
 	}
 	switch {
 	case errors.Is(err, libvirt.ErrNotFound):
-		r := secretMissing.Found("libvirt has no secret %s", uuid)
-		if key == nil || client == "" {
+		r := want.missing.Found("libvirt has no secret %s", uuid)
+		if key == nil || want.client == "" {
 			return r
 		}
-		return r.WithRepair(fmt.Sprintf("define the secret %s for %s", uuid, client), func(ctx context.Context) error {
-			// The usage is the one that OpenStack-Helm's start script gives, so that the script can still define it again.
-			if err := daemon.DefineCephSecret(ctx, uuid, client+" secret"); err != nil {
+		usage := script.usageFor(uuid, want.client, c.Profile.Has(profile.Nova))
+		return r.WithRepair(fmt.Sprintf("define the secret %s for %s", uuid, want.client), func(ctx context.Context) error {
+			if err := c.Libvirt.DefineCephSecret(ctx, uuid, usage); err != nil {
 				return err
 			}
 			return setValue(ctx)
@@ -159,7 +228,7 @@ func inspectSecret(ctx context.Context, e *env.Env, uuid libvirt.UUID, client st
 	case err != nil:
 		return check.CannotLook(fmt.Errorf("read the secret %s: %w", uuid, err))
 	case len(secret.Value) == 0:
-		r := secretMissing.Found("libvirt's secret %s has no value", uuid)
+		r := want.missing.Found("libvirt's secret %s has no value", uuid)
 		if key == nil {
 			return r
 		}

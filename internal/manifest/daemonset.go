@@ -91,7 +91,7 @@ func DaemonSet(a Agent, p Placement) (Output, error) {
 		}
 	}
 	if a.Taint && a.Profile.InPod() {
-		notes = append(notes, fmt.Sprintf("libvirt's pod must tolerate %s, or it cannot be replaced on a broken node; `virtlet-agent gen patch` adds that.", nodeapi.NotReadyTaint))
+		notes = append(notes, fmt.Sprintf("libvirt's pod should tolerate %s, or the node is left untainted while libvirt is down; `virtlet-agent gen patch` adds that.", nodeapi.NotReadyTaint))
 	}
 	pod.Containers, pod.Volumes = []container{run}, volumes
 

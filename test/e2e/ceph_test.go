@@ -86,3 +86,67 @@ func TestCephSecretIsDefinedButNeverOverwritten(t *testing.T) {
 		t.Errorf("a key was printed:\n%s", &output)
 	}
 }
+
+func TestCephSecretsAreLeftToTheChartsStartScript(t *testing.T) {
+	t.Parallel()
+	const (
+		id   = "libvirt.ceph"
+		hold = "/run/hold-secrets"
+	)
+	node := lab.NewNode(t)
+	node.ConfigureLibvirt()
+	node.WriteExecutable("/tmp/libvirt.sh", deploySource(t, chartDir+"/files/libvirt.sh"))
+	settings := func(s *lab.Shell, uuid string) *lab.Shell {
+		return s.Env("CEPH_CINDER_USER=cinder", "CEPH_CINDER_KEYRING="+deployCephKey, "LIBVIRT_CEPH_CINDER_SECRET_UUID="+uuid)
+	}
+	// startScript returns once the first daemon answers, and the script is held before its secrets.
+	startScript := func(s *lab.Shell) (finish func()) {
+		s.Sh("rm -rf /etc/libvirt/secrets /tmp/started; touch " + hold)
+		script := settings(s, deployCephUUID).Env("EXTERNAL_CEPH_CINDER_USER=backup", "LIBVIRT_EXTERNAL_CEPH_CINDER_SECRET_UUID="+chartExternalUUID).
+			Start("/tmp/libvirt.sh")
+		script.Await("the first daemon", node.LibvirtAnswers)
+		return func() {
+			s.Must("rm", hold)
+			script.Await("the script to start the second daemon", func() bool { return s.Exists("/tmp/started") && node.LibvirtAnswers() })
+		}
+	}
+	run := func(s *lab.Shell, uuid string) func(lab.Status) {
+		agent, metric := libvirtRun(node, settings(s, uuid), "--profile=openstack-helm", "--only="+id, "--timeout=30s")
+		return func(status lab.Status) {
+			agent.Await(id+" to be "+string(status), func() bool { return metric(libvirtStatus(id, status)) == "1" })
+		}
+	}
+	defined := func(uuid string) bool { return node.Try("virsh -c qemu:///system secret-get-value " + uuid) }
+
+	t.Run("the agent waits, and repairs only what goes missing later", func(t *testing.T) {
+		n := node.For(t)
+		finish := startScript(n)
+		await := run(n, deployCephUUID)
+		await(lab.Fail)
+		if r := libvirtCheck(settings(n, deployCephUUID)).Want(t, id, lab.Fail, "CephSecretMissing", "start script"); defined(deployCephUUID) {
+			t.Fatalf("the agent does not wait for the script: %+v", r)
+		}
+		finish()
+		await(lab.OK)
+		libvirtCheck(n).Want(t, id, lab.OK, "", deployCephUUID, chartExternalUUID)
+
+		node.Virsh("secret-undefine", deployCephUUID)
+		lab.Eventually(t, "the agent to define the secret", func() bool { return defined(deployCephUUID) })
+		if xml := node.Virsh("secret-dumpxml", deployCephUUID); !strings.Contains(xml, "<name>client.cinder. secret</name>") {
+			t.Errorf("the script could not define this again: %s", xml)
+		}
+
+		node.Virsh("secret-undefine", chartExternalUUID)
+		libvirtCheck(settings(n, deployCephUUID)).Want(t, id, lab.Warn, "CephOtherSecretMissing", chartExternalUUID)
+	})
+
+	t.Run("a secret of the same client under another UUID does not take the script's usage", func(t *testing.T) {
+		const uuid = "457eb676-33da-42ec-9a8c-9293d545c337"
+		n := node.For(t)
+		finish := startScript(n)
+		await := run(n, uuid)
+		lab.Eventually(t, "the agent to define its secret", func() bool { return defined(uuid) })
+		finish()
+		await(lab.OK)
+	})
+}
