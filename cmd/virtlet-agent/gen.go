@@ -106,7 +106,7 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 	cmd.Flags().BoolVar(&all, "all", false, "take every DaemonSet of the file that fits the profile; kustomize can apply the result")
 	cmd.MarkFlagsMutuallyExclusive("all", "name")
 	cmd.Flags().BoolVar(&sidecar, "sidecar", false, "also add a container for run")
-	cmd.Flags().BoolVar(&rbac, "rbac", false, "print, in place of the patch, the permissions that its containers need")
+	cmd.Flags().BoolVar(&rbac, "rbac", false, "print, in place of the patch, the permissions and the ConfigMap that its containers need")
 	return cmd
 }
 

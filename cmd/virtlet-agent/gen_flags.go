@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"hash/fnv"
 	"slices"
 
 	"github.com/spf13/pflag"
@@ -69,5 +70,16 @@ func (f *agentFlags) agent(withRun bool) (manifest.Agent, error) {
 	}
 	a.Profile, a.Taint = f.run.Profile, f.run.Taint
 	a.TranslationsDir, a.CephKeyring = f.run.TranslationsDir, f.run.CephKeyring
+	if f.run.Path() != "" {
+		a.Config = f.configFile()
+	}
 	return a, nil
+}
+
+func (f *agentFlags) configFile() *manifest.ConfigFile {
+	file, sum := f.run.File, fnv.New64a()
+	for _, name := range f.run.NeedRestart(&config.File{}) {
+		_, _ = fmt.Fprintf(sum, "%s=%q\n", name, file.Option(name))
+	}
+	return &manifest.ConfigFile{Data: file.Data, OptionsSum: fmt.Sprintf("%x", sum.Sum64()), Taint: file.Option("taint") == "true"}
 }

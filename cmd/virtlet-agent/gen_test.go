@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/text/encoding/unicode"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -192,5 +193,56 @@ func TestASignalEndsTheWaitForInput(t *testing.T) {
 				t.Errorf("gen %s: %v", command, err)
 			}
 		})
+	}
+}
+
+const siteConfig = "# Süd: $(HOME)\nprofile: openstack-helm\ntaint: yes\ninterval: 1m\nchecks:\n  net.vhost: {severity: \"off\"}\n"
+
+func savedConfig(t *testing.T, text string) string {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	return "--config=" + path
+}
+
+func TestAConfigurationFileGivesOneManifestHoweverItWasSaved(t *testing.T) {
+	want, err := tryGen("daemonset", savedConfig(t, siteConfig))
+	if err != nil || !strings.Contains(want, "  config.yaml: |\n    # Süd: $(HOME)\n    profile: openstack-helm\n") {
+		t.Fatalf("got %v and\n%s", err, want)
+	}
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(siteConfig)
+	for name, text := range map[string]string{"BOM": "\ufeff" + siteConfig, "CRLF": strings.ReplaceAll(siteConfig, "\n", "\r\n"), "UTF-16": utf16} {
+		if got, err := tryGen("daemonset", savedConfig(t, text)); got != want {
+			t.Errorf("%s: got %v and\n%s", name, err, got)
+		}
+	}
+}
+
+func TestNoArgumentBeatsTheFileUnlessItWasGiven(t *testing.T) {
+	file := savedConfig(t, siteConfig)
+	for flags, want := range map[string]string{
+		"":              "--profile=openstack-helm --http-address=[$(NODE_IP)]:20258",
+		"--taint=false": "--profile=openstack-helm --taint=false --http-address=[$(NODE_IP)]:20258",
+		"--interval=5s": "--profile=openstack-helm --interval=5s --http-address=[$(NODE_IP)]:20258",
+	} {
+		pod, permissions := generated(t, append([]string{"daemonset", file}, strings.Fields(flags)...)...)
+		if got := strings.Join(pod.Containers[0].Args, " "); got != want || slices.Contains(permissions, "/nodes:patch") == (flags == "--taint=false") {
+			t.Errorf("with %q, run gets %s, and may %s", flags, got, permissions)
+		}
+	}
+}
+
+func TestOnlyAChangeOfOptionsReplacesTheAgentsPods(t *testing.T) {
+	daemonSet := func(old, with string) string {
+		text, err := tryGen("daemonset", savedConfig(t, strings.Replace(siteConfig, old, with, 1)))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return text[strings.Index(text, "kind: DaemonSet"):]
+	}
+	if same := daemonSet("", ""); daemonSet(`"off"`, "warn") != same || daemonSet("1m", "2m") == same {
+		t.Error("the DaemonSet changes with the checks, or does not with the interval")
 	}
 }

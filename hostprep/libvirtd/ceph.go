@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
@@ -21,15 +21,23 @@ import (
 
 const keyringLimit = 1 << 20
 
+// cephVariables name one secret, as in OpenStack-Helm's libvirt container.
+type cephVariables struct{ uuid, user, key config.Variable }
+
+var (
+	cinderVariables   = cephVariables{config.CephSecretUUID, config.CephUser, config.CephKey}
+	externalVariables = cephVariables{config.ExternalCephUUID, config.ExternalCephUser, config.ExternalCephKey}
+)
+
 var (
 	secretMissing = check.Reason{
 		Name: "CephSecretMissing", Status: check.StatusFail,
 		Means:  "libvirt lacks the secret, or has it without a value",
-		Remedy: "`virtlet-agent run` defines it, given " + userVariable + " and the key in " + keyVariable + " or --ceph-keyring",
+		Remedy: "`virtlet-agent run` defines it, given " + string(config.CephUser) + " and the key in " + string(config.CephKey) + " or --ceph-keyring",
 	}
 	otherSecretMissing = check.Reason{
 		Name: "CephOtherSecretMissing", Status: check.StatusWarn,
-		Means: "libvirt lacks a secret for which the agent has no key, such as that of the chart's external Ceph",
+		Means: "libvirt lacks the secret of an external Ceph, or one that only OpenStack-Helm's start script was given",
 		Remedy: "define it with `virsh secret-define` and `virsh secret-set-value`; " +
 			"or, once vms.survival is ok, restart libvirt's pod, whose start script does that",
 	}
@@ -46,7 +54,7 @@ var (
 	cephMisconfigured = check.Reason{
 		Name: "CephSettingsInvalid", Status: check.StatusWarn,
 		Means:  "the agent's Ceph settings are incomplete or malformed",
-		Remedy: "set " + uuidVariable + " to the secret's UUID, " + userVariable + " to the client's name, and " + keyVariable + " or --ceph-keyring to its key or keyring",
+		Remedy: "set " + string(config.CephSecretUUID) + " to the secret's UUID, " + string(config.CephUser) + " to the client's name, and " + string(config.CephKey) + " or --ceph-keyring to its key or keyring",
 	}
 )
 
@@ -58,11 +66,12 @@ func ceph(e *env.Env) *check.Check {
 		Why:   "A VM with a Ceph volume names the secret by its UUID, and does not start without it. A libvirtd in a pod can lose its secrets with the pod.",
 		Mends: "Defines the secret where it is absent, and sets its value where it has none. It never overwrites a value, " +
 			"and lets OpenStack-Helm's start script define its own secrets first.",
-		Reasons: []check.Reason{secretMissing, otherSecretMissing, keyDiffers, secretUnseen, cephMisconfigured},
-		Needs:   []string{"libvirt.connection"},
+		Reasons:  []check.Reason{secretMissing, otherSecretMissing, keyDiffers, secretUnseen, cephMisconfigured},
+		Requires: profile.Libvirt,
+		Needs:    []string{"libvirt.connection"},
 		Wake: check.Wake{Paths: func(ctx context.Context) []string {
 			paths := daemonPaths(e)(ctx)
-			if uuid, err := libvirt.ParseUUID(variable(uuidVariable)); err == nil {
+			if uuid, err := libvirt.ParseUUID(e.Variables[config.CephSecretUUID]); err == nil {
 				paths = append(paths, valueFile(uuid))
 			}
 			return paths
@@ -86,16 +95,19 @@ type wantedSecret struct {
 	missing check.Reason
 }
 
-func variable(name string) string { return strings.TrimSpace(os.Getenv(name)) }
-
 func (c *cephCheck) inspect(ctx context.Context) check.Result {
 	script := findStartScript(ctx, c.Host)
-	wanted, findings := c.configured()
+	cinder, findings := c.configured(cinderVariables, c.CephKeyring, secretMissing)
+	// Only some VMs may need any other secret, so those can only warn.
+	external, faults := c.configured(externalVariables, "", otherSecretMissing)
+	wanted, findings := append(cinder, external...), append(findings, faults...)
 	for _, secret := range script.secrets {
-		wanted = withOther(wanted, secret.uuid)
+		if !slices.ContainsFunc(wanted, func(w wantedSecret) bool { return w.uuid == secret.uuid }) {
+			wanted = append(wanted, wantedSecret{uuid: secret.uuid, missing: otherSecretMissing})
+		}
 	}
 	if wanted == nil && findings == nil {
-		return check.Skip("Ceph is not configured: %s is not set", uuidVariable)
+		return check.Skip("Ceph is not configured: %s is not set", config.CephSecretUUID)
 	}
 
 	var healthy []string
@@ -126,61 +138,45 @@ func (c *cephCheck) scriptComesFirst(script startScript, uuid libvirt.UUID) bool
 	return defines && script.daemonAge < scriptTime && (!seen || start != script.daemonStart)
 }
 
-// configured returns the secrets that the agent's own settings name, and what is wrong with those settings.
-func (c *cephCheck) configured() (wanted []wantedSecret, faults []check.Result) {
-	if text := variable(uuidVariable); text == "" {
-		if variable(userVariable) != "" || variable(keyVariable) != "" || c.CephKeyring != "" {
-			faults = append(faults, cephMisconfigured.Found("a Ceph user or key is given, but %s is not set", uuidVariable))
-		}
-	} else if uuid, err := libvirt.ParseUUID(text); err != nil {
-		faults = append(faults, cephMisconfigured.Found("%s is no UUID: %v", uuidVariable, err))
-	} else {
-		secret := wantedSecret{uuid: uuid, missing: secretMissing}
-		if user := variable(userVariable); user != "" {
-			secret.client = "client." + strings.TrimPrefix(user, "client.")
-		}
-		// A key that cannot be used must not hide that libvirt lacks the secret.
-		if secret.key, err = configuredKey(c.Env, secret.client); errors.Is(err, fs.ErrPermission) {
-			faults = append(faults, check.CannotLook(err))
-		} else if err != nil {
-			faults = append(faults, cephMisconfigured.Found("%v", err))
-		}
-		wanted = append(wanted, secret)
+// configured returns the secret, if any, that the agent's own settings name, and what is wrong with those settings.
+func (c *cephCheck) configured(names cephVariables, keyring string, missing check.Reason) (wanted []wantedSecret, faults []check.Result) {
+	user, key := c.Variables[names.user], c.Variables[names.key]
+	uuid, err := libvirt.ParseUUID(c.Variables[names.uuid])
+	switch unset := c.Variables[names.uuid] == ""; {
+	case unset && user == "" && key == "" && keyring == "":
+		return nil, nil
+	case unset:
+		return nil, []check.Result{cephMisconfigured.Found("a Ceph user or key is given, but %s is not set", names.uuid)}
+	case err != nil:
+		return nil, []check.Result{cephMisconfigured.Found("%s is no UUID: %v", names.uuid, err)}
 	}
-
-	if text := variable(externalUUIDVariable); text != "" {
-		if uuid, err := libvirt.ParseUUID(text); err != nil {
-			faults = append(faults, cephMisconfigured.Found("%s is no UUID: %v", externalUUIDVariable, err))
-		} else {
-			wanted = withOther(wanted, uuid)
-		}
+	secret := wantedSecret{uuid: uuid, missing: missing}
+	if user != "" {
+		secret.client = "client." + strings.TrimPrefix(user, "client.")
 	}
-	return wanted, faults
+	// A key that cannot be used must not hide that libvirt lacks the secret.
+	if secret.key, err = configuredKey(string(names.key), key, keyring, secret.client); errors.Is(err, fs.ErrPermission) {
+		faults = append(faults, check.CannotLook(err))
+	} else if err != nil {
+		faults = append(faults, cephMisconfigured.Found("%v", err))
+	}
+	return []wantedSecret{secret}, faults
 }
 
-// withOther adds a secret that only some VMs may need, and that so can only warn.
-func withOther(wanted []wantedSecret, uuid libvirt.UUID) []wantedSecret {
-	if slices.ContainsFunc(wanted, func(w wantedSecret) bool { return w.uuid == uuid }) {
-		return wanted
-	}
-	return append(wanted, wantedSecret{uuid: uuid, missing: otherSecretMissing})
-}
-
-// configuredKey returns nil if no key is given.
-func configuredKey(e *env.Env, client string) ([]byte, error) {
-	source, text := keyVariable, variable(keyVariable)
+// configuredKey takes the key from a variable's text, else from a keyring file. It returns nil if neither is given.
+func configuredKey(source, text, keyring, client string) ([]byte, error) {
 	if text == "" {
-		if e.CephKeyring == "" {
+		if keyring == "" {
 			return nil, nil
 		}
-		data, err := host.ReadLocal(e.CephKeyring, keyringLimit)
+		data, err := host.ReadLocal(keyring, keyringLimit)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 			err = pathErr.Err // by a slip, the flag's value could be the key itself
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the file of --ceph-keyring cannot be read: %w", err)
 		}
-		source, text = e.CephKeyring, string(data)
+		source, text = keyring, string(data)
 	}
 	key, err := parseKey(text, client)
 	if err != nil {

@@ -8,17 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
-)
-
-// The variables of OpenStack-Helm's libvirt container.
-const (
-	userVariable         = "CEPH_CINDER_USER"
-	uuidVariable         = "LIBVIRT_CEPH_CINDER_SECRET_UUID"
-	keyVariable          = "CEPH_CINDER_KEYRING"
-	externalUserVariable = "EXTERNAL_CEPH_CINDER_USER"
-	externalUUIDVariable = "LIBVIRT_EXTERNAL_CEPH_CINDER_SECRET_UUID"
 )
 
 // scriptTime is how long after libvirtd's start the script may still define a secret.
@@ -52,16 +44,16 @@ func findStartScript(ctx context.Context, h *host.Host) startScript {
 	if err != nil {
 		return startScript{}
 	}
-	lookup := func(name string) string {
-		_, rest, _ := strings.Cut("\x00"+environment, "\x00"+name+"=")
+	lookup := func(name config.Variable) string {
+		_, rest, _ := strings.Cut("\x00"+environment, "\x00"+string(name)+"=")
 		value, _, _ := strings.Cut(rest, "\x00")
 		return strings.TrimSpace(value)
 	}
 	var script startScript
-	for _, names := range [][2]string{{uuidVariable, userVariable}, {externalUUIDVariable, externalUserVariable}} {
+	for _, names := range []cephVariables{cinderVariables, externalVariables} {
 		// Without a user, the script leaves the secret out.
-		if uuid, err := libvirt.ParseUUID(lookup(names[0])); err == nil && lookup(names[1]) != "" {
-			script.secrets = append(script.secrets, scriptSecret{uuid, chartUsage("client." + lookup(names[1]))})
+		if uuid, err := libvirt.ParseUUID(lookup(names.uuid)); err == nil && lookup(names.user) != "" {
+			script.secrets = append(script.secrets, scriptSecret{uuid, chartUsage("client." + lookup(names.user))})
 		}
 	}
 	if script.secrets != nil {

@@ -10,7 +10,7 @@ import (
 // No error here quotes its input, any part of which could be the key.
 var (
 	errNoKey      = errors.New("it holds neither a bare key nor a `key =` line")
-	errOtherUsers = errors.New("it is a keyring without a key for the client that " + userVariable + " names")
+	errOtherUsers = errors.New("it is a keyring without a key for the configured client")
 	errTwoKeys    = errors.New("it holds more than one key for the client")
 	errNotBase64  = errors.New("the key is not base64")
 	errCutShort   = errors.New("the key is cut short")

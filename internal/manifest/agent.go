@@ -15,13 +15,13 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
 // An Agent says how the generated containers run.
 type Agent struct {
-	Profile env.Profile
+	Profile *profile.Profile
 	Image   string
 	// PrepareArgs and RunArgs are further flags of the two commands, each as --name=value.
 	PrepareArgs, RunArgs []string
@@ -31,6 +31,9 @@ type Agent struct {
 	TranslationsDir string
 	CephKeyring     string
 	Taint           bool
+
+	// Config is nil unless the containers get a configuration file.
+	Config *ConfigFile
 
 	// CephSecret names a Secret whose keys are the Ceph variables.
 	CephSecret string
@@ -62,7 +65,7 @@ func (a Agent) validate() error {
 	if a.Image == "" || strings.ContainsFunc(a.Image, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
 		return fmt.Errorf("--image must name an image, such as virtlet-agent:v1, not %q", a.Image)
 	}
-	if a.TranslationsDir != "" && (a.Profile != env.Virtlet || !strings.HasPrefix(a.TranslationsDir, "/")) {
+	if a.TranslationsDir != "" && (!a.Profile.Has(profile.Virtlet) || !strings.HasPrefix(a.TranslationsDir, "/")) {
 		return errors.New("--translations-dir must be an absolute path, and belongs to the profile virtlet")
 	}
 	if a.CephKeyring != "" && a.CephKeyringSecret != "" {
@@ -118,8 +121,15 @@ func literal(arg string) string { return strings.ReplaceAll(arg, "$", "$$") }
 // runContainer returns the container of the run command for a pod, and the volumes that the pod lacks for it.
 func (a Agent) runContainer(pod podSpec) (container, []volume, error) {
 	c := a.container(runName, []string{"/virtlet-agent", "run"}, a.RunArgs)
-	if a.Taint {
+	// An argument would beat every later edit of the file, so there is one only where the two differ.
+	switch inFile := a.Config != nil && a.Config.Taint; {
+	case a.Taint && !inFile:
 		c.Args = append(c.Args, taintFlag)
+	case !a.Taint && inFile:
+		c.Args = append(c.Args, taintFlag+"=false")
+	}
+	if a.Config != nil {
+		c.VolumeMounts = append(c.VolumeMounts, configMount())
 	}
 	if err := a.serveHTTP(&c, pod.HostNetwork); err != nil {
 		return container{}, nil, err
@@ -154,7 +164,7 @@ func (a Agent) serveHTTP(c *container, hostNetwork bool) error {
 		}
 		p.HTTPGet.Host = probeHost(host)
 	}
-	// Neither depends on the host's health: a restart would mend nothing there.
+	// Neither depends on the host's health: a restart would fix nothing there.
 	c.LivenessProbe, c.ReadinessProbe = p, p
 	c.LivenessProbe.HTTPGet.Path, c.LivenessProbe.PeriodSeconds = "/healthz", 60
 	c.ReadinessProbe.HTTPGet.Path, c.ReadinessProbe.PeriodSeconds = "/readyz", 10
@@ -163,7 +173,7 @@ func (a Agent) serveHTTP(c *container, hostNetwork bool) error {
 
 // mountTranslations shows the agent the image name translations that Virtlet sees.
 func (a Agent) mountTranslations(c *container, pod podSpec) []volume {
-	if a.Profile != env.Virtlet {
+	if !a.Profile.Has(profile.Virtlet) {
 		return nil
 	}
 	dir := cmp.Or(a.TranslationsDir, defaultTranslationsDir)
@@ -221,7 +231,7 @@ func (a Agent) keyringNotes(pod podSpec) []string {
 // sriovNotes warns of the other program that creates VFs on a compute node.
 func (a Agent) sriovNotes() []string {
 	createsVFs := slices.ContainsFunc(a.RunArgs, func(arg string) bool { return strings.HasPrefix(arg, "--sriov-vfs=") })
-	if !createsVFs || a.Profile != env.OpenStackHelm {
+	if !createsVFs || !a.Profile.Has(profile.Nova) {
 		return nil
 	}
 	return []string{"WARNING: if Neutron's chart has the same PF in network.interface.sriov, --sriov-vfs must equal its num_vfs " +

@@ -9,8 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -38,18 +38,6 @@ func (p Placement) validate() error {
 	return errors.Join(errs...)
 }
 
-// profileLabel is the label by which each kind of deployment marks its VM nodes.
-func profileLabel(profile env.Profile) (key, value string) {
-	switch profile {
-	case env.Virtlet:
-		return "extraRuntime", "virtlet"
-	case env.OpenStackHelm:
-		return "openstack-compute-node", "enabled"
-	default:
-		return "virtlet.cloud/libvirt", "true"
-	}
-}
-
 // DaemonSet returns the agent's own DaemonSet, with its service account and permissions.
 // It has no init container: run makes the same repairs, and can report those that fail.
 func DaemonSet(a Agent, p Placement) (Output, error) {
@@ -69,7 +57,7 @@ func DaemonSet(a Agent, p Placement) (Output, error) {
 		Tolerations:        []toleration{{Operator: "Exists"}},
 	}
 	if pod.NodeSelector == nil {
-		key, value := profileLabel(a.Profile)
+		key, value := a.Profile.NodeLabel.Key, a.Profile.NodeLabel.Value
 		pod.NodeSelector = map[string]string{key: value}
 		notes = append(notes, fmt.Sprintf("The agent runs on the nodes with the label %s=%s; --node-selector chooses others.", key, value))
 	}
@@ -79,7 +67,7 @@ func DaemonSet(a Agent, p Placement) (Output, error) {
 	}
 	notes = slices.Concat(notes, a.keyringNotes(pod), a.sriovNotes())
 	run.Ports = []port{{Name: "metrics", ContainerPort: run.LivenessProbe.HTTPGet.Port.IntValue()}}
-	if a.Profile == env.Virtlet {
+	if a.Profile.Has(profile.Virtlet) {
 		// Before 1.1, Virtlet leaves no config.sh from which to learn these.
 		for _, f := range settings.Fields {
 			if f.ConfigMapKey != "" {
@@ -100,13 +88,20 @@ func DaemonSet(a Agent, p Placement) (Output, error) {
 	ds.Spec.UpdateStrategy.Type = "RollingUpdate"
 	ds.Spec.UpdateStrategy.RollingUpdate.MaxUnavailable = intstr.FromString("10%") // replacing the agent harms no VM
 	ds.Spec.Template.Metadata.Labels = ds.Spec.Selector.MatchLabels
-	if run.LivenessProbe.HTTPGet.Host == "" {
-		ds.Spec.Template.Metadata.Annotations = map[string]string{"prometheus.io/scrape": "true", "prometheus.io/port": run.LivenessProbe.HTTPGet.Port.String()}
+	annotations := map[string]string{}
+	if get := run.LivenessProbe.HTTPGet; get.Host == "" {
+		annotations["prometheus.io/scrape"], annotations["prometheus.io/port"] = "true", get.Port.String()
 	}
-	ds.Spec.Template.Spec = pod
 
 	var s stream
 	add(&s, newHeader("v1", "ServiceAccount", p.Namespace, p.Name))
+	if a.Config != nil {
+		a.Config.write(&s, p.Namespace, p.Name)
+		pod.Volumes = append(pod.Volumes, volume{Name: configVolume, ConfigMap: reference{Name: p.Name}})
+		annotations[optionsAnnotation] = a.Config.OptionsSum
+		notes = append(notes, configNote)
+	}
+	ds.Spec.Template.Spec, ds.Spec.Template.Metadata.Annotations = pod, annotations
 	grant{name: p.Name, namespace: p.Namespace, account: p.Name, run: true}.write(&s, a)
 	add(&s, ds)
 	return s.output(notes...)

@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 // A Target is the DaemonSet to be patched.
@@ -26,9 +26,9 @@ type Target struct {
 // ReadTarget finds a DaemonSet among the objects of a YAML or JSON file. Of
 // several it takes the one with the name or, without one, that of the profile.
 // The namespace, if given, is where the DaemonSet is.
-func ReadTarget(r io.Reader, profile env.Profile, namespace, name string) (Target, error) {
-	targets, err := readTargets(r, namespace, func(all []daemonSet) ([]daemonSet, error) {
-		ds, err := choose(all, profile, namespace, name)
+func ReadTarget(r io.Reader, p *profile.Profile, namespace, name string) (Target, error) {
+	targets, err := readTargets(r, p, namespace, func(all []daemonSet) ([]daemonSet, error) {
+		ds, err := choose(all, p, namespace, name)
 		return []daemonSet{ds}, err
 	})
 	if err != nil {
@@ -38,17 +38,20 @@ func ReadTarget(r io.Reader, profile env.Profile, namespace, name string) (Targe
 }
 
 // ReadTargets finds every DaemonSet of the profile in a file. A chart makes one for each group of nodes.
-func ReadTargets(r io.Reader, profile env.Profile, namespace string) ([]Target, error) {
-	return readTargets(r, namespace, func(all []daemonSet) ([]daemonSet, error) {
-		found := fitting(matching(all, namespace, ""), profile)
+func ReadTargets(r io.Reader, p *profile.Profile, namespace string) ([]Target, error) {
+	return readTargets(r, p, namespace, func(all []daemonSet) ([]daemonSet, error) {
+		found := fitting(matching(all, namespace, ""), p)
 		if len(found) == 0 {
-			return nil, fmt.Errorf("none of its DaemonSets fits --profile %s and --namespace: %s", profile, listNames(all))
+			return nil, fmt.Errorf("none of its DaemonSets fits --profile %s and --namespace: %s", p, listNames(all))
 		}
 		return found, nil
 	})
 }
 
-func readTargets(r io.Reader, namespace string, pick func([]daemonSet) ([]daemonSet, error)) ([]Target, error) {
+func readTargets(r io.Reader, p *profile.Profile, namespace string, pick func([]daemonSet) ([]daemonSet, error)) ([]Target, error) {
+	if !p.Has(profile.Libvirt) {
+		return nil, fmt.Errorf("under the profile %s, no DaemonSet runs the node's libvirtd, so there is none to patch: use `gen daemonset`", p)
+	}
 	text, err := readText(r)
 	if err != nil {
 		return nil, err
@@ -169,21 +172,21 @@ func matching(all []daemonSet, namespace, name string) []daemonSet {
 }
 
 // fitting returns the DaemonSets that run the profile's libvirtd.
-func fitting(all []daemonSet, profile env.Profile) []daemonSet {
+func fitting(all []daemonSet, p *profile.Profile) []daemonSet {
 	return slices.DeleteFunc(slices.Clone(all), func(ds daemonSet) bool {
 		pod := ds.Spec.Template.Spec
 		hasLibvirt := named(pod.Containers, "libvirt") != nil
-		return pod.isVirtlet() != (profile == env.Virtlet) || !pod.isVirtlet() && !hasLibvirt
+		return pod.isVirtlet() != p.Has(profile.Virtlet) || !pod.isVirtlet() && !hasLibvirt
 	})
 }
 
-func choose(all []daemonSet, profile env.Profile, namespace, name string) (daemonSet, error) {
+func choose(all []daemonSet, p *profile.Profile, namespace, name string) (daemonSet, error) {
 	found := matching(all, namespace, name)
 	if len(found) == 0 {
 		return daemonSet{}, fmt.Errorf("--name and --namespace match none of its DaemonSets: %s", listNames(all))
 	}
 	if len(found) > 1 {
-		fit := fitting(found, profile)
+		fit := fitting(found, p)
 		if len(fit) != 1 {
 			return daemonSet{}, fmt.Errorf("choose one of its DaemonSets with --name and --namespace: %s", listNames(found))
 		}
@@ -191,12 +194,12 @@ func choose(all []daemonSet, profile env.Profile, namespace, name string) (daemo
 	}
 
 	switch ds := found[0]; {
-	case profile == env.Virtlet && !ds.Spec.Template.Spec.isVirtlet():
+	case p.Has(profile.Virtlet) && !ds.Spec.Template.Spec.isVirtlet():
 		return daemonSet{}, fmt.Errorf("the DaemonSet %s is not Virtlet's: it has no container named virtlet, and runs no %s; "+
 			"choose --profile openstack-helm or libvirt", listNames(found), prepareScript)
-	case profile != env.Virtlet && ds.Spec.Template.Spec.isVirtlet():
+	case !p.Has(profile.Virtlet) && ds.Spec.Template.Spec.isVirtlet():
 		return daemonSet{}, fmt.Errorf("the DaemonSet %s is Virtlet's, which would lose its config.sh and its driver under --profile %s",
-			listNames(found), profile)
+			listNames(found), p)
 	default:
 		return ds, nil
 	}

@@ -8,8 +8,6 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
-
-	"virtlet-agent/internal/env"
 )
 
 func TestFilesAsPeopleSaveThemGiveTheSamePatch(t *testing.T) {
@@ -31,7 +29,7 @@ func TestFilesAsPeopleSaveThemGiveTheSamePatch(t *testing.T) {
 			"      - name: vms\n", "      - name: vms\n        resources: {limits: {cpu: 1}}\n        readinessProbe: {httpGet: {port: http}}\n"),
 	} {
 		t.Run(name, func(t *testing.T) {
-			if got, want := patchOf(text, agentOf(env.Virtlet), true).Text, patchOf(clean, agentOf(env.Virtlet), true).Text; string(got) != string(want) {
+			if got, want := patchOf(text, agentOf(virtletProfile), true).Text, patchOf(clean, agentOf(virtletProfile), true).Text; string(got) != string(want) {
 				t.Errorf("got\n%s\nwant\n%s", got, want)
 			}
 		})
@@ -60,12 +58,12 @@ func TestBadInputGetsItsCause(t *testing.T) {
 		{virtlet("metadata: {labels: {runtime: virtlet}}", "metadata: {annotations: {pod.beta.kubernetes.io/init-containers: '[]'}}"), "overrides initContainers"},
 		{strings.Repeat("#\n", inputLimit), "larger than the limit"},
 	} {
-		_, err := ReadTarget(strings.NewReader(test.text), env.Virtlet, "", "")
+		_, err := ReadTarget(strings.NewReader(test.text), virtletProfile, "", "")
 		if err == nil || !strings.Contains(err.Error(), test.want) || strings.Contains(err.Error(), secret) {
 			t.Errorf("got %v, want %q", err, test.want)
 		}
 	}
-	if _, err := ReadTarget(strings.NewReader(virtlet()), env.Libvirt, "", ""); err == nil || !strings.Contains(err.Error(), "would lose its config.sh") {
+	if _, err := ReadTarget(strings.NewReader(virtlet()), hostProfile, "", ""); err == nil || !strings.Contains(err.Error(), "would lose its config.sh") {
 		t.Errorf("Virtlet's DaemonSet under another profile gives %v", err)
 	}
 }
@@ -75,11 +73,11 @@ func FuzzPatch(f *testing.F) {
 		f.Add(shape(name))
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		target, err := ReadTarget(strings.NewReader(text), env.Virtlet, "", "")
+		target, err := ReadTarget(strings.NewReader(text), virtletProfile, "", "")
 		if err != nil {
 			return
 		}
-		if output, err := target.Patch(agentOf(env.Virtlet), true); err == nil {
+		if output, err := target.Patch(agentOf(virtletProfile), true); err == nil {
 			if _, err := yaml.YAMLToJSONStrict(output.Text); err != nil {
 				t.Errorf("%v:\n%s", err, output.Text)
 			}
@@ -109,7 +107,7 @@ func TestCostlyInputIsRefusedBeforeItIsExpanded(t *testing.T) {
 	} {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := ReadTarget(strings.NewReader(test.text), env.Virtlet, "", "")
+		_, err := ReadTarget(strings.NewReader(test.text), virtletProfile, "", "")
 		runtime.ReadMemStats(&after)
 		if allocated := (after.TotalAlloc - before.TotalAlloc) >> 20; err == nil || !strings.Contains(err.Error(), test.want.Error()) || allocated > 200 {
 			t.Errorf("%s: got %v after %d MiB, want %v", name, err, allocated, test.want)
@@ -120,7 +118,7 @@ func TestCostlyInputIsRefusedBeforeItIsExpanded(t *testing.T) {
 func TestOrdinaryAliasesAreFollowed(t *testing.T) {
 	const literal = "{name: CEPH_CINDER_USER, value: cinder}"
 	aliased := shape("openstack-helm", literal, "{<<: *user}", "metadata: {name: openstack-helm}", "x-user: &user "+literal+"\nmetadata: {name: openstack-helm}")
-	a := agentOf(env.OpenStackHelm)
+	a := agentOf(chartProfile)
 	if got, want := patchOf(aliased, a, true).Text, patchOf(shape("openstack-helm"), a, true).Text; string(got) != string(want) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}

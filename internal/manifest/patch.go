@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/profile"
 )
 
 const prepareName = "prepare-node"
@@ -28,7 +28,7 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 	}
 
 	prepare := a.container(prepareName, []string{"/virtlet-agent", "prepare"}, a.PrepareArgs)
-	if a.Profile == env.Virtlet {
+	if a.Profile.Has(profile.Virtlet) {
 		prepare.Command = []string{prepareScript}
 	}
 	var old container
@@ -38,13 +38,14 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 		prepare.Name, prepare.Resources, prepare.VolumeMounts = old.Name, resources{}, mounts{}
 		prepare.Env = slices.DeleteFunc(prepare.Env, old.sets)
 	}
-	if a.Profile == env.Virtlet {
+	if a.Profile.Has(profile.Virtlet) {
 		pod.passVirtletSettings(&prepare, old)
 		notes = append(notes, pod.narrowRun(&change)...)
 		if old.bootstrapsProxy() {
 			notes = append(notes, "The old init container also set up the CRI proxy, and the agent does not. Nodes that have it keep it; for new ones, use `virtlet-agent gen criproxy`.")
 		}
 	}
+	notes = append(notes, t.patchConfig(&change, &prepare, old, a, sidecar)...)
 	// A merge puts a new container first, and the others may need the mounts that it shares. They
 	// are not named: if a chart's values dropped one, the patch would bring it back without an image.
 	change.InitContainers = []container{prepare}
@@ -58,7 +59,7 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 	} else if named(pod.Containers, runName) != nil {
 		notes = append(notes, "The sidecar that the DaemonSet already has keeps its image and flags; --sidecar updates it too.")
 	}
-	if sidecar || a.Profile == env.Virtlet {
+	if sidecar || a.Profile.Has(profile.Virtlet) {
 		notes = append(notes, fmt.Sprintf("The agent uses the pod's service account, %s. Give it its permissions first: repeat this command with --rbac, and pipe that to `kubectl apply -f -`.", pod.account()))
 		if mounted := pod.AutomountServiceAccountToken; mounted != nil && !*mounted {
 			notes = append(notes, "The pod has automountServiceAccountToken: false, which keeps the agent from the API until you change it.")
@@ -113,14 +114,15 @@ func forEach(targets []Target, generate func(Target) (Output, error)) (Output, e
 	return Output{bytes.Join(texts, []byte("---\n")), notes}, nil
 }
 
-// Permissions returns the RBAC objects that the containers of Patch need.
+// Permissions returns the RBAC objects that the containers of Patch need, and their ConfigMap.
 func (t Target) Permissions(a Agent, sidecar bool) (Output, error) {
 	m := metadata{Name: t.ds.Metadata.Name, Namespace: t.namespace}
 	// The objects replace those of a sidecar that the patch leaves as it is.
 	if old := named(t.ds.Spec.Template.Spec.Containers, runName); old != nil && !sidecar {
-		sidecar, a.Taint = true, slices.Contains(old.Args, taintFlag)
+		sidecar, a.Taint = true, a.Taint || slices.Contains(old.Args, taintFlag)
 	}
-	if !sidecar && a.Profile != env.Virtlet {
+	needsAPI := sidecar || a.Profile.Has(profile.Virtlet)
+	if !needsAPI && a.Config == nil {
 		return Output{}, fmt.Errorf("under the profile %s, prepare needs no permissions; only --sidecar does", a.Profile)
 	}
 	if m.Namespace == "" {
@@ -129,11 +131,14 @@ func (t Target) Permissions(a Agent, sidecar bool) (Output, error) {
 	g := grant{namespace: m.Namespace, account: t.ds.Spec.Template.Spec.account(), run: sidecar}
 	g.name = strings.Join([]string{runName, m.Namespace, m.Name}, ".")
 	var notes []string
-	if g.account == "default" {
+	if needsAPI && g.account == "default" {
 		notes = append(notes, fmt.Sprintf("Every pod in %s that names no service account gets these permissions too. Better give the DaemonSet an account of its own.", m.Namespace))
 	}
 	var s stream
 	g.write(&s, a)
+	if a.Config != nil {
+		a.Config.write(&s, m.Namespace, t.configMapName())
+	}
 	return s.output(notes...)
 }
 
@@ -144,8 +149,8 @@ func (t Target) kubectlPatch() string {
 	return "kubectl patch daemonset " + t.ds.Metadata.Name
 }
 
-func (t Target) rolloutWarning(profile env.Profile) string {
-	risk := fmt.Sprintf("WARNING: a rollout can kill running VMs; `virtlet-agent check --profile %s --only vms.survival` on a node names them. ", profile)
+func (t Target) rolloutWarning(p *profile.Profile) string {
+	risk := fmt.Sprintf("WARNING: a rollout can kill running VMs; `virtlet-agent check --profile %s --only vms.survival` on a node names them. ", p)
 	if t.ds.Spec.UpdateStrategy.Type == "OnDelete" {
 		return risk + "By this file the update strategy is OnDelete, so each pod changes when you delete it."
 	}

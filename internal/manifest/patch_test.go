@@ -12,12 +12,14 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"sigs.k8s.io/yaml"
 
-	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/profile"
 )
 
-var shapes = map[string]env.Profile{
-	"virtlet-1.5": env.Virtlet, "virtlet-shared-run": env.Virtlet, "virtlet-2017": env.Virtlet, "openstack-helm": env.OpenStackHelm,
+var virtletProfile, chartProfile, hostProfile = profile.Must("virtlet"), profile.Must("openstack-helm"), profile.Must("libvirt")
+
+var shapes = map[string]*profile.Profile{
+	"virtlet-1.5": virtletProfile, "virtlet-shared-run": virtletProfile, "virtlet-2017": virtletProfile, "openstack-helm": chartProfile,
 }
 
 func must[T any](value T, err error) T {
@@ -32,7 +34,7 @@ func shape(name string, replacements ...string) string {
 	return strings.NewReplacer(replacements...).Replace(string(must(os.ReadFile("testdata/" + name + ".yaml"))))
 }
 
-func agentOf(profile env.Profile) Agent { return Agent{Profile: profile, Image: "agent:1"} }
+func agentOf(p *profile.Profile) Agent { return Agent{Profile: p, Image: "agent:1"} }
 
 func patchOf(text string, a Agent, sidecar bool) Output {
 	return must(must(ReadTarget(strings.NewReader(text), a.Profile, "", "")).Patch(a, sidecar))
@@ -78,9 +80,9 @@ func propagating(c corev1.Container) string {
 }
 
 func TestEveryShapeGetsAPrepareThatCanStartAnywhere(t *testing.T) {
-	for name, profile := range shapes {
+	for name, p := range shapes {
 		for _, sidecar := range []bool{false, true} {
-			once, pod := patched(shape(name, "hostPID: true", "hostPID: false"), agentOf(profile), sidecar)
+			once, pod := patched(shape(name, "hostPID: true", "hostPID: false"), agentOf(p), sidecar)
 			prepare := pod.InitContainers[0]
 			if prepare.Image != "agent:1" || len(prepare.VolumeMounts) > 0 || !*prepare.SecurityContext.Privileged || *prepare.SecurityContext.RunAsUser != 0 ||
 				!pod.HostPID || variableOf(prepare, "KUBE_NODE_NAME").ValueFrom == nil {
@@ -92,10 +94,10 @@ func TestEveryShapeGetsAPrepareThatCanStartAnywhere(t *testing.T) {
 			if last := pod.Tolerations[len(pod.Tolerations)-1]; last.Key != nodeapi.NotReadyTaint {
 				t.Errorf("%s: the tolerations are %+v", name, pod.Tolerations)
 			}
-			if _, again := patched(once, agentOf(profile), sidecar); !reflect.DeepEqual(pod, again) {
+			if _, again := patched(once, agentOf(p), sidecar); !reflect.DeepEqual(pod, again) {
 				t.Errorf("%s: a second patch turns\n%+v\ninto\n%+v", name, pod, again)
 			}
-			if notes := patchOf(once, agentOf(profile), sidecar).Notes; !strings.Contains(notes[0], "can kill running VMs") {
+			if notes := patchOf(once, agentOf(p), sidecar).Notes; !strings.Contains(notes[0], "can kill running VMs") {
 				t.Errorf("%s: no warning in %q", name, notes)
 			}
 		}
@@ -103,19 +105,19 @@ func TestEveryShapeGetsAPrepareThatCanStartAnywhere(t *testing.T) {
 }
 
 func TestAPatchKeepsWhatIsNotTheAgents(t *testing.T) {
-	_, pod := patched(shape("virtlet-shared-run"), agentOf(env.Virtlet), true)
+	_, pod := patched(shape("virtlet-shared-run"), agentOf(virtletProfile), true)
 	if theirs := pod.Tolerations[0]; theirs.Value != "vms" || *theirs.TolerationSeconds != 30 {
 		t.Errorf("the tolerations are %+v", pod.Tolerations)
 	}
 	if m := pod.Containers[2].VolumeMounts; len(m) != 1 || m[0].Name != "translations" || !m[0].ReadOnly {
 		t.Errorf("the sidecar does not share Virtlet's translations: %+v", m)
 	}
-	_, pod = patched(shape("openstack-helm"), agentOf(env.OpenStackHelm), false)
+	_, pod = patched(shape("openstack-helm"), agentOf(chartProfile), false)
 	if got := names(pod.InitContainers); got != "prepare-node keyring" {
 		t.Errorf("the init containers are %s", got)
 	}
 	var stock appsv1.DaemonSet
-	_, pod = patched(shape("virtlet-1.5"), agentOf(env.Virtlet), false)
+	_, pod = patched(shape("virtlet-1.5"), agentOf(virtletProfile), false)
 	if err := yaml.Unmarshal([]byte(shape("virtlet-1.5")), &stock); err != nil {
 		t.Fatal(err)
 	}
@@ -125,16 +127,16 @@ func TestAPatchKeepsWhatIsNotTheAgents(t *testing.T) {
 }
 
 func TestOlderInitContainersGetTheMainContainersSettings(t *testing.T) {
-	_, pod := patched(shape("virtlet-2017", "env:", "envFrom: [{configMapRef: {name: site}}]\n        env:"), agentOf(env.Virtlet), false)
+	_, pod := patched(shape("virtlet-2017", "env:", "envFrom: [{configMapRef: {name: site}}]\n        env:"), agentOf(virtletProfile), false)
 	prepare := pod.InitContainers[0]
 	if variableOf(prepare, "VIRTLET_DISABLE_KVM").Value != "y" || variableOf(prepare, "VIRTLET_VM_LOG_LOCATION").Name != "" ||
 		variableOf(prepare, "VIRTLET_SRIOV_SUPPORT").ValueFrom.ConfigMapKeyRef.Key != "sriov_support" || prepare.EnvFrom[0].ConfigMapRef.Name != "site" {
 		t.Errorf("prepare gets %+v and %+v", prepare.Env, prepare.EnvFrom)
 	}
-	if notes := strings.Join(patchOf(shape("virtlet-2017"), agentOf(env.Virtlet), false).Notes, "\n"); !strings.Contains(notes, "gen criproxy") || !strings.Contains(notes, "--rbac") {
+	if notes := strings.Join(patchOf(shape("virtlet-2017"), agentOf(virtletProfile), false).Notes, "\n"); !strings.Contains(notes, "gen criproxy") || !strings.Contains(notes, "--rbac") {
 		t.Errorf("the notes lack the proxy or the permissions:\n%s", notes)
 	}
-	_, pod = patched(shape("virtlet-shared-run"), agentOf(env.Virtlet), false)
+	_, pod = patched(shape("virtlet-shared-run"), agentOf(virtletProfile), false)
 	if dir := variableOf(pod.InitContainers[0], "VIRTLET_IMAGE_TRANSLATIONS_DIR").Value; dir != "/etc/virtlet/images" {
 		t.Errorf("the translations are in %q", dir)
 	}
@@ -148,7 +150,7 @@ func TestPropagationMovesFromRunToVirtletsNamespaces(t *testing.T) {
 		"namespaces:/var/run/netns:shared " + pods:   {"/run, mountPropagation: Bidirectional", `"/run:shared"`},
 		"namespaces:/run/netns " + pods:              {"- {name: translations, mountPath", "- {name: namespaces, mountPath: /run/netns}\n        - {name: translations, mountPath"},
 	} {
-		_, pod := patched(shape("virtlet-shared-run", replacements...), agentOf(env.Virtlet), false)
+		_, pod := patched(shape("virtlet-shared-run", replacements...), agentOf(virtletProfile), false)
 		if libvirt, virtlet := propagating(pod.Containers[0]), propagating(pod.Containers[1]); libvirt != "" || virtlet != want {
 			t.Errorf("libvirt has %q and virtlet %q, want %q", libvirt, virtlet, want)
 		}
@@ -167,7 +169,7 @@ func TestPropagationMovesFromRunToVirtletsNamespaces(t *testing.T) {
 
 func TestCephReachesTheSidecarButALiteralKeyIsNeverPrinted(t *testing.T) {
 	const key = "AQAA8VNlAAAAABAAbm90LWEtcmVhbC1rZXkhIQ=="
-	a := agentOf(env.OpenStackHelm)
+	a := agentOf(chartProfile)
 	output := patchOf(shape("openstack-helm"), a, true)
 	if all := string(output.Text) + strings.Join(output.Notes, ""); strings.Contains(all, key) || !strings.Contains(all, "gets no Ceph key") || !strings.Contains(shape("openstack-helm"), key) {
 		t.Errorf("got %s", all)
@@ -197,7 +199,7 @@ func TestCephReachesTheSidecarButALiteralKeyIsNeverPrinted(t *testing.T) {
 
 func TestAPatchStillFitsWhenTheChartsValuesDropAContainer(t *testing.T) {
 	exporter := shape("openstack-helm", "      volumes:\n", "      - {name: exporter, image: exporter}\n      volumes:\n")
-	patch := must(yaml.YAMLToJSON(patchOf(exporter, agentOf(env.OpenStackHelm), true).Text))
+	patch := must(yaml.YAMLToJSON(patchOf(exporter, agentOf(chartProfile), true).Text))
 	const bare = `{"spec": {"template": {"spec": {"containers": [{"name": "libvirt", "image": "libvirt"}]}}}}`
 	var ds appsv1.DaemonSet
 	if err := yaml.UnmarshalStrict(must(strategicpatch.StrategicMergePatch([]byte(bare), patch, ds)), &ds); err != nil {
@@ -207,15 +209,15 @@ func TestAPatchStillFitsWhenTheChartsValuesDropAContainer(t *testing.T) {
 		t.Errorf("the init containers are %s, and the others %s", names(pod.InitContainers), names(pod.Containers))
 	}
 
-	once, pod := patched(exporter, agentOf(env.OpenStackHelm), true)
-	if _, again := patched(once, agentOf(env.OpenStackHelm), true); pod.Containers[0].Name != "libvirt" || !reflect.DeepEqual(pod, again) {
+	once, pod := patched(exporter, agentOf(chartProfile), true)
+	if _, again := patched(once, agentOf(chartProfile), true); pod.Containers[0].Name != "libvirt" || !reflect.DeepEqual(pod, again) {
 		t.Errorf("the containers are %s, and after a second patch %s", names(pod.Containers), names(again.Containers))
 	}
 }
 
 func TestAPatchHasANamespaceOnlyIfItsFileHas(t *testing.T) {
-	targets := must(ReadTargets(strings.NewReader(shape("openstack-helm")), env.OpenStackHelm, "openstack"))
-	output := must(Patches(targets, agentOf(env.OpenStackHelm), false))
+	targets := must(ReadTargets(strings.NewReader(shape("openstack-helm")), chartProfile, "openstack"))
+	output := must(Patches(targets, agentOf(chartProfile), false))
 	const command = "`kubectl -n openstack patch daemonset openstack-helm --patch \"$(cat patch.yaml)\"`"
 	if strings.Contains(string(output.Text), "namespace") || !strings.Contains(strings.Join(output.Notes, "\n"), command) {
 		t.Errorf("got %q and\n%s", output.Notes, output.Text)
@@ -224,11 +226,11 @@ func TestAPatchHasANamespaceOnlyIfItsFileHas(t *testing.T) {
 
 func TestCreatingVFsBesideNeutronIsWarnedOf(t *testing.T) {
 	warns := func(output Output) bool { return strings.Contains(strings.Join(output.Notes, ""), "num_vfs") }
-	for name, profile := range shapes {
+	for name, p := range shapes {
 		for _, args := range [][]string{nil, {"--sriov-vfs=eth0=8"}} {
-			a := agentOf(profile)
+			a := agentOf(p)
 			a.RunArgs = args
-			want := args != nil && profile == env.OpenStackHelm
+			want := args != nil && p == chartProfile
 			if warns(patchOf(shape(name), a, false)) != want || warns(must(DaemonSet(a, Placement{Namespace: "vms", Name: "agent"}))) != want {
 				t.Errorf("%s with %q: want a warning: %v", name, args, want)
 			}

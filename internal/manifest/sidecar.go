@@ -58,5 +58,8 @@ func (p *podSpec) updateSidecar(old, run container, a Agent) container {
 		run.VolumeMounts = append(run.VolumeMounts, mount{MountPath: old.VolumeMounts[i].MountPath, Directive: "delete"})
 		p.Volumes = append(p.Volumes, volume{Name: cephVolume, Directive: "delete"})
 	}
+	if i := slices.IndexFunc(old.VolumeMounts, mount.isConfig); i >= 0 && a.Config == nil {
+		run.VolumeMounts = append(run.VolumeMounts, mount{MountPath: old.VolumeMounts[i].MountPath, Directive: "delete"})
+	}
 	return run
 }

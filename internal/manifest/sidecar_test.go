@@ -4,19 +4,17 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-
-	"virtlet-agent/internal/env"
 )
 
 func TestASidecarThatStaysKeepsItsPermissions(t *testing.T) {
-	for name, profile := range shapes {
+	for name, p := range shapes {
 		for _, taint := range []bool{false, true} {
-			a := agentOf(profile)
+			a := agentOf(p)
 			a.Taint = taint
 			text, _ := patched(shape(name), a, true)
-			target := must(ReadTarget(strings.NewReader(text), profile, "", ""))
+			target := must(ReadTarget(strings.NewReader(text), p, "", ""))
 			target.namespace = "vms"
-			got, err := target.Permissions(agentOf(profile), false)
+			got, err := target.Permissions(agentOf(p), false)
 			if want := must(target.Permissions(a, true)); err != nil || string(got.Text) != string(want.Text) {
 				t.Errorf("%s, taint %v: %v, and\n%s\nin place of\n%s", name, taint, err, got.Text, want.Text)
 			}
@@ -26,11 +24,11 @@ func TestASidecarThatStaysKeepsItsPermissions(t *testing.T) {
 
 func TestAnUpdatedSidecarEqualsANewOne(t *testing.T) {
 	with := func(change func(*Agent)) Agent {
-		a := agentOf(env.OpenStackHelm)
+		a := agentOf(chartProfile)
 		change(&a)
 		return a
 	}
-	plain := agentOf(env.OpenStackHelm)
+	plain := agentOf(chartProfile)
 	local := with(func(a *Agent) { a.HTTPAddress = new("127.0.0.1:9000") })
 	variables := with(func(a *Agent) { a.CephSecret = "old" })
 	file := with(func(a *Agent) { a.CephKeyringSecret = "new" })
@@ -53,7 +51,7 @@ func TestAnUpdatedSidecarEqualsANewOne(t *testing.T) {
 }
 
 func TestAKeyringThatNothingMountsIsPointedOut(t *testing.T) {
-	a := agentOf(env.OpenStackHelm)
+	a := agentOf(chartProfile)
 	a.CephSecret = "ceph"
 	noted := func(output Output) bool { return strings.Contains(strings.Join(output.Notes, ""), "No volume holds") }
 	for path, mounted := range map[string]bool{"/etc/ceph/keyring": true, "/srv/keyring": false} {

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -75,7 +75,7 @@ func (n *node) countFaults(c *card, names []string) []check.Result {
 		fault = vfsNotCreated.Found("%s has no VFs, and should have %d", name, want).
 			WithRepair("create "+counted(want)+" on "+name, func(ctx context.Context) error { return n.create(ctx, c, want) })
 	}
-	if n.Profile == env.OpenStackHelm && (fault.Reason == vfsNotCreated.Name || fault.Reason == tooFewVFs.Name) {
+	if n.Profile.Has(profile.Nova) && (fault.Reason == vfsNotCreated.Name || fault.Reason == tooFewVFs.Name) {
 		fault.Remedy = neutronFirst + fault.Remedy
 	}
 	return []check.Result{fault}

@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 const (
@@ -54,10 +54,10 @@ func (n *node) create(ctx context.Context, c *card, count int) error {
 	}
 	wait, cancel := context.WithTimeout(ctx, creationLimit)
 	defer cancel()
-	if err := writeApart(wait, file, strconv.Itoa(count)); err != nil {
+	if err := writeFromChild(wait, file, strconv.Itoa(count)); err != nil {
 		return explainRefusal(c, count, err)
 	}
-	if n.Profile == env.Virtlet {
+	if n.Profile.Has(profile.Virtlet) {
 		n.loadVFDriver(ctx, c)
 	}
 	n.awaitLink(ctx, c)
@@ -128,11 +128,11 @@ func RunWriter(text string) int {
 	return 0
 }
 
-// writeApart writes from a process of its own, and closes the file. The write
+// writeFromChild writes from a process of its own, and closes the file. The write
 // can wait for the device's lock beyond the reach of any signal, and a thread
 // in that state would keep the agent from exiting. The writer inherits a lock
 // on the file, so no agent starts a second one while the first is stuck.
-func writeApart(ctx context.Context, file *os.File, text string) error {
+func writeFromChild(ctx context.Context, file *os.File, text string) error {
 	writer := &exec.Cmd{Path: "/proc/self/exe", Args: []string{WriterName, text}, Env: []string{}, Stdout: file}
 	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) {

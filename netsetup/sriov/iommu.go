@@ -46,12 +46,8 @@ func (n *node) iommuCheck() *check.Check {
 		Reasons: []check.Reason{iommuOffInFirmware, iommuOffInKernel, iommuNotStarted, vfioNotLoaded},
 		After:   []string{"config.file"},
 		Prepare: true,
-		Inspect: func(ctx context.Context) check.Result {
-			if !n.Host.Live() {
-				return check.NotLive()
-			}
-			return n.inspectIOMMU(ctx)
-		},
+		Live:    true,
+		Inspect: n.inspectIOMMU,
 	}
 }
 
@@ -73,7 +69,7 @@ func (n *node) inspectIOMMU(ctx context.Context) check.Result {
 	}
 	// Virtlet's setting is often cluster-wide, and reaches nodes that have no such card.
 	if cards, err := n.cards(ctx); err == nil && !slices.ContainsFunc(cards, func(c *card) bool { return len(c.vfs) > 0 }) {
-		return tolerated(r)
+		return asWarning(r)
 	}
 	return r
 }

@@ -8,6 +8,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/memo"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -32,14 +33,14 @@ func (n *node) enabled(ctx context.Context) bool {
 }
 
 func (n *node) whyOff() string {
-	if n.Profile == env.Virtlet {
+	if n.Profile.Has(profile.Virtlet) {
 		return "SR-IOV is off (neither sriov_support nor --sriov-vfs is set)"
 	}
 	return "SR-IOV is off (--sriov-vfs is not set)"
 }
 
-// tolerated turns a failure into a warning, for a fault that the node can serve VMs in spite of.
-func tolerated(r check.Result) check.Result {
+// asWarning turns a failure into a warning, for a fault that the node can serve VMs in spite of.
+func asWarning(r check.Result) check.Result {
 	if r.Status == check.StatusFail {
 		r.Status = check.StatusWarn
 	}

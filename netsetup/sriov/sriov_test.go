@@ -13,8 +13,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/settings"
 )
+
+var virtletProfile, chartProfile, hostProfile = profile.Must("virtlet"), profile.Must("openstack-helm"), profile.Must("libvirt")
 
 func TestMain(m *testing.M) {
 	if os.Args[0] == WriterName {
@@ -88,9 +94,9 @@ func (s tree) rebind(address, driver string) {
 	s.link(address+"/driver", "../../drivers/"+driver)
 }
 
-func (s tree) node(profile env.Profile, vfs map[string]int) *node {
+func (s tree) node(p *profile.Profile, vfs map[string]int) *node {
 	s.t.Setenv("VIRTLET_SRIOV_SUPPORT", "1")
-	e, err := env.Open(env.Options{HostRoot: s.root, Profile: profile, VFs: vfs}, env.Check)
+	e, err := env.New(config.Options{HostRoot: s.root, Profile: p, VFs: vfs, Virtlet: settings.Environment(os.LookupEnv)}, env.Check, host.Plain(s.root))
 	s.must(err)
 	s.t.Cleanup(e.Close)
 	return &node{Env: e}
@@ -163,11 +169,11 @@ func TestVFsAreJudgedByTheProfile(t *testing.T) {
 			s := tree{t, t.TempDir()}
 			s.card("0000:03", "eth0", 1)
 			c.change(s)
-			want(t, s.node(env.Virtlet, c.asked).inspectVFs(t.Context()), c.virtlet, c.text)
+			want(t, s.node(virtletProfile, c.asked).inspectVFs(t.Context()), c.virtlet, c.text)
 			if c.others == "" {
 				c.others = c.virtlet
 			}
-			want(t, s.node(env.OpenStackHelm, c.asked).inspectVFs(t.Context()), c.others, "")
+			want(t, s.node(chartProfile, c.asked).inspectVFs(t.Context()), c.others, "")
 		})
 	}
 }
@@ -186,9 +192,9 @@ func TestFirmwareAndKernelGetDifferentRemedies(t *testing.T) {
 		s.write("/sys/firmware/acpi/tables/"+c.table, "")
 		s.write("/proc/cmdline", c.args)
 		s.write(vfioDriver, "")
-		want(t, s.node(env.Virtlet, nil).inspectIOMMU(t.Context()), strings.Replace(c.verdict, "fail", "warn", 1), c.text)
+		want(t, s.node(virtletProfile, nil).inspectIOMMU(t.Context()), strings.Replace(c.verdict, "fail", "warn", 1), c.text)
 		s.card("0000:03", "eth0", 1)
-		want(t, s.node(env.Virtlet, nil).inspectIOMMU(t.Context()), c.verdict, c.text)
+		want(t, s.node(virtletProfile, nil).inspectIOMMU(t.Context()), c.verdict, c.text)
 	}
 }
 
@@ -207,7 +213,7 @@ func TestARefusedWriteNamesItsCause(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	err = writeApart(t.Context(), full, "4")
+	err = writeFromChild(t.Context(), full, "4")
 	if refusal, _ := errors.AsType[writeError](err); refusal.Errno != unix.ENOSPC {
 		t.Fatalf("got %v", err)
 	}
@@ -234,12 +240,12 @@ func TestAStuckWriteIsLeftBehindAndNotRepeated(t *testing.T) {
 
 	brief, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if err := writeApart(brief, first, strings.Repeat("4", size+1)); !errors.Is(err, errStillWriting) {
+	if err := writeFromChild(brief, first, strings.Repeat("4", size+1)); !errors.Is(err, errStillWriting) {
 		t.Fatalf("the first write gave %v", err)
 	}
 	long, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	if err := writeApart(long, open(), "4"); !errors.Is(err, errStillWriting) || long.Err() != nil {
+	if err := writeFromChild(long, open(), "4"); !errors.Is(err, errStillWriting) || long.Err() != nil {
 		t.Errorf("a second writer was started: %v", err)
 	}
 }
@@ -249,8 +255,8 @@ func TestAdviceToChangeACountNamesNeutronUnderItsProfile(t *testing.T) {
 		s := tree{t, t.TempDir()}
 		s.card("0000:03", "eth0", have)
 		asked := map[string]int{"eth0": 4}
-		want(t, s.node(env.OpenStackHelm, asked).inspectVFs(t.Context()), verdict, "equal to its num_vfs")
-		if r := s.node(env.Libvirt, asked).inspectVFs(t.Context()); strings.Contains(r.Remedy, "Neutron") {
+		want(t, s.node(chartProfile, asked).inspectVFs(t.Context()), verdict, "equal to its num_vfs")
+		if r := s.node(hostProfile, asked).inspectVFs(t.Context()); strings.Contains(r.Remedy, "Neutron") {
 			t.Errorf("a plain host is told: %s", r.Remedy)
 		}
 	}

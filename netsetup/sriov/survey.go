@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -29,7 +29,7 @@ var (
 	vfsWithoutIOMMU = check.Reason{
 		Name: "VFsWithoutIOMMU", Status: check.StatusFail,
 		Means:  "VFs are in no IOMMU group, so VFIO cannot take them",
-		Remedy: "mend sriov.iommu; if that passes, move the card to a slot that the IOMMU covers",
+		Remedy: "fix sriov.iommu; if that passes, move the card to a slot that the IOMMU covers",
 	}
 	groupShared = check.Reason{
 		Name: "IOMMUGroupShared", Status: check.StatusFail,
@@ -79,16 +79,16 @@ func (n *node) survey(c *card) survey {
 		return s
 	}
 	n.sortVFs(c, &s)
-	spoilers := n.cardFaults(c, names)
-	s.faults = append(s.faults, spoilers...)
-	s.serves = len(spoilers) == 0 && len(s.free)+s.used > 0
+	cardWide := n.cardFaults(c, names)
+	s.faults = append(s.faults, cardWide...)
+	s.serves = len(cardWide) == 0 && len(s.free)+s.used > 0
 	return s
 }
 
-// cardFaults finds what spoils all of a card's VFs at once.
+// cardFaults finds the faults that affect all of a card's VFs at once.
 func (n *node) cardFaults(c *card, names []string) []check.Result {
 	var faults []check.Result
-	if n.Profile == env.Virtlet {
+	if n.Profile.Has(profile.Virtlet) {
 		if !strings.HasPrefix(c.address, "0000:") {
 			faults = append(faults, wrongPCIDomain.Found("%s is at %s, outside PCI domain 0000", c.name(), c.address))
 		}
@@ -113,18 +113,18 @@ func (n *node) cardFaults(c *card, names []string) []check.Result {
 
 // sortVFs tells the free VFs from those in use, and from those that no VM could take.
 func (n *node) sortVFs(c *card, s *survey) {
-	var ungrouped, crowded, prebound, driverless []vf
+	var ungrouped, sharingGroup, prebound, driverless []vf
 	for _, v := range c.vfs {
 		switch {
 		case v.open: // VFIO has handed it over, so its group is no obstacle
 			s.used++
 		case v.group == "":
 			ungrouped = append(ungrouped, v)
-		case len(v.company) > 0:
-			crowded = append(crowded, v)
+		case len(v.groupMembers) > 0:
+			sharingGroup = append(sharingGroup, v)
 		case v.networked && !v.visible:
 			s.used++
-		case v.visible, n.Profile != env.Virtlet: // libvirt rebinds a VF from any driver, or none
+		case v.visible, !n.Profile.Has(profile.Virtlet): // libvirt rebinds a VF from any driver, or none
 			s.free = append(s.free, v)
 		case v.onVFIO():
 			prebound = append(prebound, v)
@@ -137,17 +137,17 @@ func (n *node) sortVFs(c *card, s *survey) {
 		s.faults = append(s.faults, vfsWithoutIOMMU.Found("VFs of %s are in no IOMMU group: %s", c.name(), addresses(ungrouped)))
 	}
 	named := map[string]bool{}
-	for _, v := range crowded {
+	for _, v := range sharingGroup {
 		if !named[v.group] {
 			named[v.group] = true
-			others := slices.DeleteFunc(slices.Clone(v.company), func(address string) bool { return address == v.address })
+			others := slices.DeleteFunc(slices.Clone(v.groupMembers), func(address string) bool { return address == v.address })
 			s.faults = append(s.faults, groupShared.Found("the VF %s of %s shares IOMMU group %s with %s", v.address, c.name(), v.group, check.List(others)))
 		}
 	}
 	if len(prebound) > 0 {
 		fault := vfsOnVFIO.Found("VFs of %s are on vfio-pci, and no VM holds them: %s", c.name(), addresses(prebound))
 		if n.mayHaveSandboxes() {
-			fault = tolerated(fault)
+			fault = asWarning(fault)
 		}
 		s.faults = append(s.faults, fault)
 	}

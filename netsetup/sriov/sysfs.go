@@ -52,8 +52,8 @@ type vf struct {
 	// networked says that its driver made an interface, and visible that it is in the host's namespace.
 	networked, visible bool
 	group              string
-	// company is the members of its IOMMU group, itself among them, if it is not alone there.
-	company []string
+	// groupMembers is the members of its IOMMU group, itself among them, if it is not alone there.
+	groupMembers []string
 }
 
 func (c *card) name() string {
@@ -133,7 +133,7 @@ func (b *bus) vf(address string) vf {
 		v.networked, v.visible = exists, len(names) > 0
 	}
 	if members := b.contenders(v); len(members) > 1 {
-		v.company = members
+		v.groupMembers = members
 	}
 	return v
 }

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 var vfCount = &check.Gauge{
@@ -36,12 +36,8 @@ func (n *node) vfsCheck() *check.Check {
 		Gauges:  []*check.Gauge{vfCount},
 		After:   []string{"config.file", "sriov.iommu"},
 		Prepare: true,
-		Inspect: func(ctx context.Context) check.Result {
-			if !n.Host.Live() {
-				return check.NotLive()
-			}
-			return n.inspectVFs(ctx)
-		},
+		Live:    true,
+		Inspect: n.inspectVFs,
 	}
 }
 
@@ -69,11 +65,11 @@ func (n *node) inspectVFs(ctx context.Context) check.Result {
 	}
 
 	findings := n.unknownPFs(cards)
-	soleHope := len(n.VFs) == 0 && !slices.ContainsFunc(surveys, func(s survey) bool { return s.serves })
+	noneServes := len(n.VFs) == 0 && !slices.ContainsFunc(surveys, func(s survey) bool { return s.serves })
 	for _, s := range surveys {
 		for _, fault := range s.faults {
-			if s.serves || !s.named && !soleHope {
-				fault = tolerated(fault)
+			if s.serves || !s.named && !noneServes {
+				fault = asWarning(fault)
 			}
 			findings = append(findings, fault)
 		}
@@ -81,7 +77,7 @@ func (n *node) inspectVFs(ctx context.Context) check.Result {
 	if len(summaries) == 0 && len(findings) == 0 {
 		findings = append(findings, nothingToOffer(cards))
 	}
-	if n.Profile == env.Virtlet {
+	if n.Profile.Has(profile.Virtlet) {
 		findings = append(findings, n.deviceListFaults(ctx, free)...)
 	}
 	return check.Merge(check.OK("%s", check.List(summaries)).With(figures...), findings...)

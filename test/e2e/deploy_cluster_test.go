@@ -191,6 +191,31 @@ patches:
 		})
 	}
 
+	step("a site check from a ConfigMap runs, and an edit reaches the agent", func(t *testing.T, c *lab.Cluster) {
+		c.WriteExecutable("/usr/local/sbin/check-raid", "#!/bin/sh\necho \"$1 on $(cat /etc/machine-id)\"\n[ \"$1\" = md0 ]\n")
+		c.Kubectl("-n", "openstack", "create", "secret", "generic", "keyring", "--from-literal=key="+deployCephKey)
+		apply := func(array string) {
+			c.WriteFile("/root/config.yaml", "profile: openstack-helm\nskip: [kvm]\nsite:\n- {name: raid, command: [/usr/local/sbin/check-raid, "+array+"]}\n")
+			// The keyring's volume lies inside the ConfigMap's.
+			c.Apply(deployGen(c.Shell, "daemonset", "--config=/root/config.yaml", "-n", "openstack", "--ceph-secret=ceph", "--ceph-keyring-secret=keyring"))
+		}
+		apply("md0")
+		deployAwait(t, c, "VMHostReady", corev1.ConditionTrue)
+		before := c.AwaitSelected("openstack", deployAgents)
+
+		apply("md1")
+		c.Kubectl("-n", "openstack", "annotate", "pod", before.Name, "sync=now") // else kubelet looks only once a minute
+		deployAwait(t, c, "VMHostSetupProblem", corev1.ConditionTrue)
+		if message := c.Condition(lab.NodeName, "VMHostSetupProblem").Message; !strings.Contains(message, "md1 on "+c.Must("cat", "/etc/machine-id")) {
+			t.Errorf("the condition says %s", message)
+		}
+		if after := c.AwaitSelected("openstack", deployAgents); after.Name != before.Name || after.Status.ContainerStatuses[0].RestartCount > 0 {
+			t.Error("the agent was restarted")
+		}
+		deployTakeCephSecret(t, c)
+		uninstall(c)
+	})
+
 	step("a sidecar in OpenStack-Helm's pod publishes, with the key from a mounted Secret", func(t *testing.T, c *lab.Cluster) {
 		shape := deployShape(t, "openstack-helm")
 		c.Kubectl("-n", "openstack", "create", "secret", "generic", "cinder-keyring", "--from-literal=key="+deployCephKey)
