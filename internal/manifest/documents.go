@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
@@ -54,7 +55,8 @@ func countItems(text []byte) int {
 func documents(text []byte) iter.Seq2[json.RawMessage, error] {
 	return func(yield func(json.RawMessage, error) bool) {
 		aliases := budget{bytes: inputLimit, items: itemLimit}
-		reader := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(text)))
+		// Without the line break, the reader drops a last line that exactly fills its buffer.
+		reader := kubeyaml.NewYAMLReader(bufio.NewReader(io.MultiReader(bytes.NewReader(text), strings.NewReader("\n"))))
 		for {
 			part, err := reader.Read()
 			if errors.Is(err, io.EOF) {

@@ -20,6 +20,7 @@ func TestFilesAsPeopleSaveThemGiveTheSamePatch(t *testing.T) {
 		"BOM and JSON":      "\ufeff" + asJSON,
 		"UTF-16":            must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)),
 		"several documents": "--- # first\n# nothing\n---\nkind: ConfigMap\ndata: {t: '{{ x }}'}\n---\n" + other + "---\n" + clean + "...\n",
+		"one line of 8 KiB": fmt.Sprintf("%-8192s", asJSON),
 		"a stream of JSON":  `{"kind": "ConfigMap"}` + "\n" + asJSON,
 		"a List":            `{"kind": "List", "items": [{"kind": "Service"}, ` + asJSON + `]}`,
 		"a DaemonSetList":   `{"kind": "DaemonSetList", "items": [` + strings.Replace(asJSON, `"kind":"DaemonSet",`, "", 1) + `]}`,
