@@ -96,6 +96,9 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 			if err != nil {
 				return err
 			}
+			if !all && !rbac {
+				output.Notes = append(output.Notes, targets[0].HowToApply())
+			}
 			return writeOutput(cmd, output)
 		},
 	}

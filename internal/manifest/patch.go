@@ -80,14 +80,12 @@ func (t Target) Patch(a Agent, sidecar bool) (Output, error) {
 
 // Patches returns the patch of each target.
 func Patches(targets []Target, a Agent, sidecar bool) (Output, error) {
-	output, err := forEach(targets, func(t Target) (Output, error) { return t.Patch(a, sidecar) })
-	howTo := "These patches are for kustomize. kubectl patch takes one at a time: choose its DaemonSet with --name."
-	if len(targets) == 1 {
-		// kubectl has --patch-file only from 1.20.
-		howTo = "Save it as patch.yaml, and apply it with `" + targets[0].kubectlPatch() + ` --patch "$(cat patch.yaml)"` + "`."
-	}
-	output.Notes = append(output.Notes, howTo)
-	return output, err
+	return forEach(targets, func(t Target) (Output, error) { return t.Patch(a, sidecar) })
+}
+
+// HowToApply is the note for one target's patch. It avoids --patch-file, which kubectl has only from 1.20.
+func (t Target) HowToApply() string {
+	return "Save it as patch.yaml, and apply it with `" + t.kubectlPatch() + ` --patch "$(cat patch.yaml)"` + "`."
 }
 
 // Permissions returns the RBAC objects that the containers of Patches need.

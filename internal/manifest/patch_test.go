@@ -219,8 +219,8 @@ func TestAPatchHasANamespaceOnlyIfItsFileHas(t *testing.T) {
 	targets := must(ReadTargets(strings.NewReader(shape("openstack-helm")), chartProfile, "openstack"))
 	output := must(Patches(targets, agentOf(chartProfile), false))
 	const command = "`kubectl -n openstack patch daemonset openstack-helm --patch \"$(cat patch.yaml)\"`"
-	if strings.Contains(string(output.Text), "namespace") || !strings.Contains(strings.Join(output.Notes, "\n"), command) {
-		t.Errorf("got %q and\n%s", output.Notes, output.Text)
+	if strings.Contains(string(output.Text), "namespace") || !strings.Contains(targets[0].HowToApply(), command) {
+		t.Errorf("got %q and\n%s", targets[0].HowToApply(), output.Text)
 	}
 }
 
