@@ -89,6 +89,7 @@ func describedCatalog(options config.Options) (*catalog.Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer e.Close()
 	return catalog.New(e)
 }
 
