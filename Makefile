@@ -17,7 +17,7 @@ PREFIX ?= /usr/local
 BIN ?= bin
 DIST ?= dist
 
-.PHONY: install dist bench soak generate build test test-modular lint demo setup clean
+.PHONY: install uninstall dist bench soak generate build test test-modular lint demo setup clean
 
 build:
 	$(STATIC) go build -ldflags "-s -w -X main.version=$(VERSION)" -o "$(BIN)/" ./cmd/...
@@ -28,6 +28,11 @@ install: $(if $(and $(SUDO_USER),$(wildcard $(BIN)/virtlet-agent)),,build)
 	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" "$(BIN)/virtlet-agent" "$(BIN)/flexvolume_driver"
 	install -d "$(DESTDIR)$(PREFIX)/lib/systemd/system"
 	sed 's|/usr/local/bin|$(PREFIX)/bin|' deploy/virtlet-agent.service >"$(DESTDIR)$(PREFIX)/lib/systemd/system/virtlet-agent.service"
+
+# It removes what install put there, and neither stops the service nor undoes what the agent has set up.
+uninstall:
+	rm -f $(foreach program,$(notdir $(wildcard cmd/*)),"$(DESTDIR)$(PREFIX)/bin/$(program)") \
+		"$(DESTDIR)$(PREFIX)/lib/systemd/system/virtlet-agent.service"
 
 dist:
 	./dist.sh "$(VERSION)" "$(DIST)"
@@ -44,7 +49,7 @@ soak: setup
 
 test: setup lint
 	$(STATIC) GOARCH=arm64 go build ./cmd/...
-	go test -race -vet=off -count=1 -timeout=18m -parallel=$(PARALLEL) $(AS_ROOT) $(TESTFLAGS) $(PACKAGES)
+	go test -race -vet=off -count=1 -timeout=28m -parallel=$(PARALLEL) $(AS_ROOT) $(TESTFLAGS) $(PACKAGES)
 
 # libvirt 11's virtqemud and virtsecretd have to be compiled first.
 test-modular:

@@ -129,4 +129,7 @@ func TestMakeInstallGivesAWorkingAgent(t *testing.T) {
 	}
 	releaseWorks(t, n, "/opt/agent/bin/virtlet-agent")
 	n.Must("grep", "-x", "ExecStart=/opt/agent/bin/virtlet-agent run", "/opt/agent/lib/systemd/system/virtlet-agent.service")
+
+	releaseRun(t, lab.SourcePath(t, "."), "make", "uninstall", "PREFIX=/opt/agent", "DESTDIR="+root)
+	releaseRun(t, root, "sh", "-c", "! find . -type f | grep .")
 }
