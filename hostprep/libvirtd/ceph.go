@@ -59,7 +59,7 @@ var (
 )
 
 func ceph(e *env.Env) *check.Check {
-	c := &cephCheck{Env: e, seenWhole: map[libvirt.UUID]time.Duration{}}
+	c := &cephCheck{Env: e, seenWithValue: map[libvirt.UUID]time.Duration{}}
 	return &check.Check{
 		ID:    "libvirt.ceph",
 		Holds: "where Ceph is configured, libvirt has its secrets",
@@ -69,12 +69,11 @@ func ceph(e *env.Env) *check.Check {
 		Reasons:  []check.Reason{secretMissing, otherSecretMissing, keyDiffers, secretUnseen, cephMisconfigured},
 		Requires: profile.Libvirt,
 		Needs:    []string{"libvirt.connection"},
-		Wake: check.Wake{Paths: func(ctx context.Context) []string {
-			paths := daemonPaths(e)(ctx)
+		Wake: check.Wake{Paths: func(context.Context) []string {
 			if uuid, err := libvirt.ParseUUID(e.Variables[config.CephSecretUUID]); err == nil {
-				paths = append(paths, valueFile(uuid))
+				return []string{valueFile(uuid)}
 			}
-			return paths
+			return nil
 		}},
 		Inspect: c.inspect,
 	}
@@ -82,9 +81,9 @@ func ceph(e *env.Env) *check.Check {
 
 type cephCheck struct {
 	*env.Env
-	// seenWhole has, for each secret, the start time of the last daemon that was seen to hold it with a value.
+	// seenWithValue has, for each secret, the start time of the last daemon that was seen to hold it with a value.
 	// That daemon's start script is done with it.
-	seenWhole map[libvirt.UUID]time.Duration
+	seenWithValue map[libvirt.UUID]time.Duration
 }
 
 // A wantedSecret is one that libvirt should have. The agent can define it if it knows the client and the key.
@@ -96,6 +95,7 @@ type wantedSecret struct {
 }
 
 func (c *cephCheck) inspect(ctx context.Context) check.Result {
+	c.WatchLibvirt(ctx)
 	script := findStartScript(ctx, c.Host)
 	cinder, findings := c.configured(cinderVariables, c.CephKeyring, secretMissing)
 	// Only some VMs may need any other secret, so those can only warn.
@@ -120,7 +120,7 @@ func (c *cephCheck) inspect(ctx context.Context) check.Result {
 			findings = append(findings, secret.missing.Found("%s yet: the daemon has just started, and its start script defines that", r.Message).
 				WithRemedy("wait for libvirt's container to finish starting; if it does not, read its log"))
 		case r.Status == check.StatusOK:
-			c.seenWhole[secret.uuid] = script.daemonStart
+			c.seenWithValue[secret.uuid] = script.daemonStart
 			healthy = append(healthy, r.Message)
 		default:
 			findings = append(findings, r)
@@ -134,7 +134,7 @@ func (c *cephCheck) inspect(ctx context.Context) check.Result {
 // scriptComesFirst reports whether the daemon's start script may still be about to define a secret.
 func (c *cephCheck) scriptComesFirst(script startScript, uuid libvirt.UUID) bool {
 	_, defines := script.usageOf(uuid)
-	start, seen := c.seenWhole[uuid]
+	start, seen := c.seenWithValue[uuid]
 	return defines && script.daemonAge < scriptTime && (!seen || start != script.daemonStart)
 }
 
