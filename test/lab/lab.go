@@ -16,8 +16,13 @@ import (
 )
 
 // Patience bounds every wait. It is long enough for a small, busy machine,
-// and costs nothing while tests pass.
-const Patience = 3 * time.Minute
+// and costs nothing while tests pass. VIRTLET_LAB_WAIT makes a failing test end sooner.
+var Patience = func() time.Duration {
+	if wait, err := time.ParseDuration(os.Getenv("VIRTLET_LAB_WAIT")); err == nil {
+		return wait
+	}
+	return 3 * time.Minute
+}()
 
 // T is the part of testing.TB that labs use, so that a program can drive one too.
 type T interface {
