@@ -258,7 +258,7 @@ spec:
         command: [sh, -c, 'cp "${0#--config.custom-plugin-monitor=}" /tmp/monitor.json; sleep inf']
         readinessProbe: {exec: {command: [test, -s, /tmp/monitor.json]}, periodSeconds: 1}
         resources: {limits: {cpu: 10m, memory: 80Mi}, requests: {cpu: 10m, memory: 80Mi}}
-`).Sh(`sed -e 's|virtlet-agent:dev|` + lab.AgentImage + `|' -e 's|value: virtlet}|value: libvirt}|' /root/deploy/node-problem-detector/patch.yaml >/root/patch.yaml
+`).Sh(`sed -e 's|virtlet-agent:dev|` + lab.AgentImage + `|' -e 's|value: virtlet}|value: openstack-helm}|' /root/deploy/node-problem-detector/patch.yaml >/root/patch.yaml
 		kubectl patch --local -f - --patch "$(cat /root/patch.yaml)" -o yaml | kubectl apply -f -`)
 	exec := []string{"kubectl", "exec", c.AwaitSelected("default", "app=detector").Name, "-c", "node-problem-detector", "--"}
 
