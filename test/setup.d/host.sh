@@ -26,7 +26,7 @@ host_tree() {
 	install -D /dev/stdin "$scratch/early/etc/initramfs-tools/conf.d/lab" <<<MODULES=list
 	printf '%s\n' virtio_pci virtio_blk ext4 | install -D /dev/stdin "$scratch/early/usr/share/initramfs-tools/modules.d/lab"
 	as_root mmdebstrap --quiet --mode=root --variant=apt --include="${host_packages[*]}" \
-		--aptopt="$scratch/apt.conf" --dpkgopt="$scratch/dpkg.conf" --setup-hook="sync-in $scratch/early /" \
+		--aptopt="$scratch/apt.conf" --dpkgopt="$scratch/dpkg.conf" --setup-hook="cp -r ${scratch@Q}/early/. \"\$1\"" \
 		bookworm "$1" "deb $mirror bookworm main"
 }
 
