@@ -53,7 +53,7 @@ var (
 	notDialled = check.Reason{
 		Name: "SocketNotDialled", Status: check.StatusUnknown,
 		Means:  "the profile runs libvirtd in a pod, but systemd holds the socket, so connecting would start a second daemon",
-		Remedy: yieldToPod,
+		Remedy: disableHostDaemon,
 	}
 	otherURI = check.Reason{
 		Name: "URINotDialled", Status: check.StatusUnknown,

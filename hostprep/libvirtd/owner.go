@@ -13,7 +13,7 @@ import (
 const (
 	maskHostUnits = "`systemctl mask --now libvirtd.service libvirtd{,-ro,-admin}.socket " +
 		"virtqemud.service virtqemud{,-ro,-admin}.socket`"
-	yieldToPod = "on the host, run " + maskHostUnits + ", then restart libvirt's container; " +
+	disableHostDaemon = "on the host, run " + maskHostUnits + ", then restart libvirt's container; " +
 		"if the host's daemon is the intended one, use --profile libvirt"
 )
 
@@ -26,12 +26,12 @@ var (
 	hostDaemon = check.Reason{
 		Name: "HostDaemonRunning", Status: check.StatusWarn,
 		Means:  "the profile runs libvirtd in a pod, but one runs on the host",
-		Remedy: yieldToPod,
+		Remedy: disableHostDaemon,
 	}
 	hostSocket = check.Reason{
 		Name: "HostSocketActive", Status: check.StatusWarn,
 		Means:  "the profile runs libvirtd in a pod, but systemd holds its socket, and the first client will start the host's daemon",
-		Remedy: yieldToPod,
+		Remedy: disableHostDaemon,
 	}
 	straySocket = check.Reason{
 		Name: "StrayModularSocket", Status: check.StatusWarn,
@@ -45,7 +45,8 @@ func owner(e *env.Env) *check.Check {
 	return &check.Check{
 		ID:    "libvirt.owner",
 		Holds: "no two libvirt daemons compete for the node",
-		Why: "A second daemon on the same directories takes over the sockets, or fails on the first one's lock, and each can stop the other's VMs. " +
+		Why: "A second daemon on the same directories takes over the sockets, or fails on the first one's lock, " +
+			"and each can stop the other's VMs. " +
 			"The usual cause is the distribution's libvirt package on a node whose libvirtd belongs in a pod.",
 		Reasons:  []check.Reason{daemonsCompete, hostDaemon, hostSocket, straySocket},
 		Requires: profile.Libvirt,
@@ -61,24 +62,24 @@ func inspectOwner(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(err)
 	}
 	if len(daemons) > 1 {
-		return rivals(e.Profile, daemons)
+		return competing(e.Profile, daemons)
 	}
 	healthy := check.OK("no daemon is running, so none competes")
 	var findings []check.Result
 	if len(daemons) == 1 {
 		healthy = check.OK("%s is the only daemon", daemons[0])
-		if decoy, found := daemons[0].Decoy(e.Host); found {
-			findings = append(findings, straySocket.Found("%s draws clients away from %s", decoy, daemons[0]))
+		if stray, found := daemons[0].StraySocket(e.Host); found {
+			findings = append(findings, straySocket.Found("%s draws clients away from %s", stray, daemons[0]))
 		}
 	}
 	if e.Profile.InPod() {
-		findings = append(hostIntrusions(ctx, e, daemons), findings...)
+		findings = append(hostConflicts(ctx, e, daemons), findings...)
 	}
 	return check.Merge(healthy, findings...)
 }
 
-// hostIntrusions finds what the host runs, or would start, in place of the pod's daemon.
-func hostIntrusions(ctx context.Context, e *env.Env, daemons []libvirt.Daemon) []check.Result {
+// hostConflicts finds what the host runs, or would start, in place of the pod's daemon.
+func hostConflicts(ctx context.Context, e *env.Env, daemons []libvirt.Daemon) []check.Result {
 	var findings []check.Result
 	if len(daemons) == 1 && daemons[0].OnHost {
 		findings = append(findings, hostDaemon.Found("%s is running, but under the profile %s the daemon belongs in a pod", daemons[0], e.Profile))
@@ -91,7 +92,7 @@ func hostIntrusions(ctx context.Context, e *env.Env, daemons []libvirt.Daemon) [
 	return findings
 }
 
-func rivals(p *profile.Profile, daemons []libvirt.Daemon) check.Result {
+func competing(p *profile.Profile, daemons []libvirt.Daemon) check.Result {
 	names, certain := make([]string, len(daemons)), 0
 	for i, d := range daemons {
 		if !d.Doubtful {
@@ -106,7 +107,7 @@ func rivals(p *profile.Profile, daemons []libvirt.Daemon) check.Result {
 	}
 	r := daemonsCompete.Found("these daemons use the same directories: %s", check.List(names))
 	if p.InPod() && slices.ContainsFunc(daemons, func(d libvirt.Daemon) bool { return d.OnHost }) {
-		return r.WithRemedy("%s", yieldToPod)
+		return r.WithRemedy("%s", disableHostDaemon)
 	}
 	return r
 }

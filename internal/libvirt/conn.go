@@ -30,7 +30,7 @@ type conn struct {
 	calls  chan struct{} // holds a value for each call that has not returned
 
 	version string
-	// progress is when the daemon last reported that it had started, stopped, defined or undefined a domain.
+	// progress is when the daemon last reported that it had started or stopped a domain.
 	progress atomic.Pointer[time.Time]
 	// drivers has a key for each driver that has answered on this connection.
 	drivers sync.Map
@@ -58,8 +58,8 @@ func (c *conn) note(change Change) {
 		return
 	}
 	c.domains.invalidate(change)
-	switch change.Event {
-	case "started", "stopped", "defined", "undefined":
+	// A definition is no progress: priority workers make those even while no domain can start.
+	if change.Event == "started" || change.Event == "stopped" {
 		c.progress.Store(new(time.Now()))
 	}
 }

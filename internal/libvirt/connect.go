@@ -27,7 +27,7 @@ func (c *Client) connect(ctx context.Context, uri string) (*conn, error) {
 				failure = err
 			}
 		default:
-			return cn, err // something is there, and the next socket could activate its rival
+			return cn, err // something is there, and the next socket could start a second daemon
 		}
 	}
 	return nil, failure

@@ -47,7 +47,7 @@ func (d Daemon) String() string {
 	return fmt.Sprintf("%s (process %d, %s)", d.Name, d.PID, place)
 }
 
-// Daemons finds the node's daemons, without dialling. It leaves out users'
+// Daemons finds the node's daemons, without connecting. It leaves out users'
 // session daemons, and those with directories of their own, such as KubeVirt's.
 // Cgroups play no part: some pods move their daemon into the host's.
 func Daemons(ctx context.Context, h *host.Host) ([]Daemon, error) {

@@ -62,10 +62,11 @@ func (c *Client) DomainStates(ctx context.Context) ([]Domain, error) {
 
 func (c *Client) readDomains(ctx context.Context, withXML bool) ([]Domain, error) {
 	return withDriver(ctx, c, qemuDriver, func(cn *conn) ([]Domain, error) {
+		began := cn.domains.now()
 		if _, err := cn.domains.refresh(ctx, withXML); err != nil {
 			return nil, err
 		}
-		return cn.domains.snapshot(withXML), nil
+		return cn.domains.snapshot(began, withXML), nil
 	})
 }
 

@@ -351,7 +351,8 @@ func (t *domainTable) awaitLocks(ctx context.Context) (stuck []string, listingSt
 	return stuck, listing.isStuck()
 }
 
-func (t *domainTable) snapshot(withXML bool) []Domain {
+// snapshot returns what a refresh has found, given the time at which that began.
+func (t *domainTable) snapshot(began int, withXML bool) []Domain {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	blocked := len(t.asking) == maxDomainRequests &&
@@ -367,13 +368,16 @@ func (t *domainTable) snapshot(withXML bool) []Domain {
 		switch {
 		case e.request.isSlow():
 			d.Err = ErrLocked
-		case readAt >= e.changedAt:
+		case readAt >= e.changedAt: // it is up to date
 		case blocked:
 			d.Err = errOthersLocked
 		case e.request != nil && !e.request.open() && e.request.err != nil:
 			d.Err = e.request.err
-		case e.stateAt == 0 || withXML && d.Definition == nil:
-			continue // it has appeared since the listing, and subscribers have been told
+		case e.stateAt != 0 && (!withXML || d.Definition != nil): // it has changed since, and subscribers have been told
+		case e.changedAt > began:
+			continue // it has appeared since
+		default:
+			d.Err = errOthersLocked
 		}
 		domains = append(domains, d)
 	}

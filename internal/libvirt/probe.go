@@ -37,6 +37,7 @@ func (c *Client) Probe(ctx context.Context) (Answer, error) {
 
 func (c *Client) survey(ctx context.Context, cn *conn) (Answer, error) {
 	answer, table := Answer{Socket: cn.socket.path, Version: cn.version}, cn.domains
+	began := table.now()
 	listed, err := table.refresh(ctx, false)
 	if err != nil && !errors.Is(err, errNoListing) {
 		return Answer{}, err
@@ -50,6 +51,6 @@ func (c *Client) survey(ctx context.Context, cn *conn) (Answer, error) {
 		}
 		answer.StuckUnnamed = listingStuck && len(answer.Stuck) == 0 && !c.progressing()
 	}
-	answer.Domains = table.snapshot(false)
+	answer.Domains = table.snapshot(began, false)
 	return answer, nil
 }

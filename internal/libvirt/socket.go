@@ -135,7 +135,7 @@ func findSockets(ctx context.Context, h *host.Host, paths []string) ([]*socket, 
 	}
 	if len(found) > 1 {
 		// As in libvirt's own client, the modular daemon comes first; but beside
-		// a running libvirtd, connecting to it could activate a rival.
+		// a running libvirtd, connecting to it could start a second daemon.
 		daemons, _ := Daemons(ctx, h)
 		if !slices.ContainsFunc(daemons, func(d Daemon) bool { return d.Name == monolithicDaemon }) {
 			slices.SortStableFunc(found, func(a, b *socket) int { return cmp.Compare(a.rank(), b.rank()) })
@@ -151,12 +151,12 @@ func (s *socket) rank() int {
 	return 1
 }
 
-// Decoy returns the path of virtqemud's socket if it exists though the daemon
+// StraySocket returns the path of virtqemud's socket if it exists though the daemon
 // is libvirtd. libvirt's own client goes there as soon as the file exists.
-func (d Daemon) Decoy(h *host.Host) (string, bool) {
-	decoy := path.Join(runDir, modularSocket)
-	_, err := findSocket(h, decoy)
-	return decoy, err == nil && d.Name == monolithicDaemon
+func (d Daemon) StraySocket(h *host.Host) (string, bool) {
+	stray := path.Join(runDir, modularSocket)
+	_, err := findSocket(h, stray)
+	return stray, err == nil && d.Name == monolithicDaemon
 }
 
 // replaced reports whether a new client would no longer reach this socket.

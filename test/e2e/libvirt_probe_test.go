@@ -16,10 +16,15 @@ const libvirtConnection = "libvirt.connection"
 // libvirtAwaitReason repeats check until libvirt.connection gives a reason. A busy machine can give another at first.
 func libvirtAwaitReason(t *testing.T, s *lab.Shell, reason string, flags ...string) (report lab.Report) {
 	t.Helper()
+	var last string
 	lab.Eventually(t, "the reason "+reason, func() bool {
 		report = libvirtCheck(s, append(flags, "--only="+libvirtConnection)...)
-		t.Log(report.Get(t, libvirtConnection).Message)
-		return report.Get(t, libvirtConnection).Reason == reason
+		got := report.Get(t, libvirtConnection)
+		if got.Message != last {
+			last = got.Message
+			t.Log(last)
+		}
+		return got.Reason == reason
 	})
 	return report
 }
@@ -76,6 +81,29 @@ func TestABusyLibvirtIsNotWedged(t *testing.T) {
 	})
 }
 
+func TestLibvirtWithoutAFreeWorkerIsWedgedOnlyIfItMakesNoProgress(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	hook := strings.Replace(lab.HoldingHook, "\n", "\ncase \"$1 $2\" in slow*' prepare') sleep 3; exit 0; esac\n", 1)
+	n.StartLibvirtd(lab.LibvirtOptions{QEMUHook: hook, DaemonConf: "min_workers = 1\nmax_workers = 1"})
+	n.DefineGuest("stuck")
+	for i := range 6 {
+		n.DefineGuest(fmt.Sprint("slow", i))
+	}
+
+	// The priority workers, which tell the version, are still free.
+	release := n.HoldGuest("stuck")
+	libvirtAwaitReason(t, n.Shell, "LibvirtWedged", "--timeout=2s").
+		Want(t, libvirtConnection, lab.Fail, "LibvirtWedged", "waits for the hook")
+
+	n.Start("sh", "-c", "for i in 0 1 2 3 4 5; do virsh -c qemu:///system start slow$i --paused & done; wait")
+	lab.Eventually(t, "the starts to queue behind the checks", func() bool {
+		return n.Try(`virt-admin -c libvirtd:///system server-threadpool-info libvirtd | awk '/^jobQueueDepth/ {exit $NF < 7}'`)
+	})
+	release()
+	libvirtCheck(n.Shell, "--timeout=6s").Want(t, libvirtConnection, lab.OK, "", "making progress")
+}
+
 func TestLibvirtAtALimitFailsAndNamesWhoHoldsTheConnections(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
@@ -83,11 +111,6 @@ func TestLibvirtAtALimitFailsAndNamesWhoHoldsTheConnections(t *testing.T) {
 	agent, metric := libvirtRun(n, n.Shell, "--only="+libvirtConnection, "--timeout=2s")
 	is := func(status lab.Status) func() bool {
 		return func() bool { return metric(libvirtStatus(libvirtConnection, status)) == "1" }
-	}
-	// The clients are in a pod with a network namespace of its own.
-	hold := func(s *lab.Shell, clients int, args string) *lab.Proc {
-		return s.InPod(lab.Pod{HostPID: true, OwnNetwork: true}).Start("sh", "-c", fmt.Sprintf(
-			"for i in $(seq %d); do nsenter -t 1 -m virsh %s event --all --loop & done; wait", clients, args))
 	}
 	bothFail := func(t *testing.T, reason, remedy string, evidence ...string) {
 		t.Helper()
@@ -102,7 +125,8 @@ func TestLibvirtAtALimitFailsAndNamesWhoHoldsTheConnections(t *testing.T) {
 
 	agent.Await("the first answer", is(lab.OK))
 	t.Run("max_clients", func(t *testing.T) {
-		hold(n.For(t), 12, "-c qemu:///system")
+		// As in a pod, the clients have a network namespace of their own.
+		n.For(t).Start("unshare", "--net", "sh", "-c", "for i in $(seq 12); do virsh -c qemu:///system event --all --loop & done; wait")
 		bothFail(t, "LibvirtTooManyClients", "raise max_clients in /etc/libvirt/libvirtd.conf", "max_clients = 12", "held by virsh")
 	})
 	agent.Await("the recovery", is(lab.OK))

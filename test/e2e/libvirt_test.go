@@ -71,12 +71,14 @@ func TestLibvirtFaultsHaveReasonsOfTheirOwn(t *testing.T) {
 		}
 	})
 
-	t.Run("Virtlet's URI is followed, or said not to be", func(t *testing.T) {
+	t.Run("a URI is followed, or said not to be", func(t *testing.T) {
 		at := func(uri string) lab.Report {
 			return libvirtCheck(n.For(t).Env("VIRTLET_LIBVIRT_URI="+uri), "--profile=virtlet")
 		}
 		at("qemu+unix:///system?socket=/var/run/libvirt/libvirt-sock").Want(t, id, lab.OK, "", "/var/run/libvirt/libvirt-sock")
 		at("qemu:///system?socket=/run/elsewhere").Want(t, id, lab.Fail, "LibvirtAbsent", "/run/elsewhere", "though libvirtd")
+		libvirtCheck(n.For(t), "--libvirt-uri=qemu:///system?socket=/run/elsewhere").
+			Want(t, id, lab.Fail, "LibvirtAbsent", "/run/elsewhere")
 		at("qemu+tcp://localhost/system").Want(t, id, lab.Unknown, "URINotDialled", "qemu+tcp://localhost/system")
 	})
 
@@ -98,7 +100,7 @@ func TestLibvirtFaultsHaveReasonsOfTheirOwn(t *testing.T) {
 	t.Run("one missed deadline is no fault", func(t *testing.T) {
 		daemon.Signal(syscall.SIGSTOP)
 		agent := n.For(t).Start("virtlet-agent", "check", "--profile=libvirt", "--only="+id, "--timeout=8s", "-o", "json")
-		time.Sleep(8500 * time.Millisecond)
+		time.Sleep(8500 * time.Millisecond) // the delay under test
 		daemon.Signal(syscall.SIGCONT)
 		lab.ParseReport(t, agent.Wait()).Want(t, id, lab.OK, "")
 	})
@@ -215,7 +217,7 @@ func TestRunFollowsLibvirtThroughDeathAndWedges(t *testing.T) {
 	}
 }
 
-func TestLibvirtRivalsAreFoundWithoutDialling(t *testing.T) {
+func TestLibvirtDaemonsThatCompeteAreFoundWithoutConnecting(t *testing.T) {
 	t.Parallel()
 	n := lab.NewNode(t)
 	const id = "libvirt.owner"

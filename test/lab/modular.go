@@ -18,7 +18,7 @@ func NewModular(t T, options ...LibvirtOptions) *Modular {
 	m := &Modular{Node: NewNode(t, func(o *nodeOptions) {
 		o.Binds = append(o.Binds, wire.Bind{Source: cachePath("modular"), Target: modularDir, ReadOnly: true})
 	})}
-	m.Sh("cp -a --remove-destination " + modularDir + "/usr/. /usr/")
+	m.Sh("cd " + modularDir + "; cp -a --parents --remove-destination usr/bin usr/sbin usr/lib usr/share/libvirt /")
 	m.ConfigureLibvirt(options...)
 	m.Sh("cd /etc/libvirt; mv libvirtd.conf virtqemud.conf; grep auth_unix virtqemud.conf >virtsecretd.conf")
 	m.RestartSecret()
