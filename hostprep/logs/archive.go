@@ -18,102 +18,143 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// offsetComment starts the comment in an archive's gzip header. The offset at
-// which the content lay in the log follows. Every later release must read it.
+// offsetComment starts the comment in the header of each gzip member of an archive. The offset at which
+// the member's content lay in the log follows. Every later release must read it.
 const offsetComment = "virtlet-agent offset="
 
 const (
 	pieceSize = 64 << 10
-	// held bounds what the compressor and its buffer have taken, and not yet written.
-	held = 3 * pieceSize
+	// pendingLimit bounds what the compressor and its buffer have taken, and not yet written.
+	pendingLimit = 3 * pieceSize
+	// memberLimit bounds the memory that the list of an archive's extents takes.
+	memberLimit = 1 << 16
 	// copyTime keeps a log of many gigabytes within the deadline of a repair.
 	copyTime = 15 * time.Second
 )
 
-// A span is a part of a log.
+var errTruncated = errors.New("something else has truncated it")
+
+// A span is a part of a log, which may have holes inside.
 type span struct {
 	log               *os.File
 	start, end, block int64
 }
 
-// writeArchive compresses as much of head as time and room allow. If there is
-// no room for even the least, it fails as a full disk would.
+// writeArchive compresses as much of head as time and room allow, with one gzip member for each extent.
+// If there is no room for even the least number of bytes, it fails as a full disk would.
 func writeArchive(ctx context.Context, out *os.File, head span, room, least int64) error {
 	buffered := bufio.NewWriterSize(out, pieceSize)
-	archive, err := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
+	member, err := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
 	if err != nil {
 		return err
 	}
 	began := time.Now()
-	archive.Comment, archive.ModTime = offsetComment+strconv.FormatInt(head.start, 10), began
-
 	piece := make([]byte, (pieceSize+head.block-1)/head.block*head.block)
-	for at := head.start; at < head.end && (at == head.start || time.Since(began) < copyTime); {
+	rest := extent{head.start, head.start} // what is left of the present extent
+	var copied, members int64
+	for copied == 0 || time.Since(began) < copyTime {
 		if ctx.Err() != nil {
 			return ctx.Err()
+		}
+		newMember := rest.length() == 0
+		if newMember {
+			if rest, err = nextExtent(head.log, rest.end, head.end); err != nil {
+				return err
+			}
+			if rest.length() == 0 || members == memberLimit {
+				break
+			}
 		}
 		written, err := out.Seek(0, io.SeekCurrent)
 		if err != nil {
 			return err
 		}
-		if written+held+int64(len(piece)) > room {
-			if at-head.start < least {
+		if written+pendingLimit+int64(len(piece)) > room {
+			if copied == 0 || copied < least {
 				return unix.ENOSPC
 			}
 			break
 		}
-		n, err := head.log.ReadAt(piece[:min(int64(len(piece))-at%head.block, head.end-at)], at)
+		if newMember {
+			if members++; members > 1 {
+				if err := member.Close(); err != nil {
+					return err
+				}
+				member.Reset(buffered)
+			}
+			member.Comment, member.ModTime = offsetComment+strconv.FormatInt(rest.start, 10), began
+		}
+		n, err := head.log.ReadAt(piece[:min(int64(len(piece))-rest.start%head.block, rest.length())], rest.start)
 		if errors.Is(err, io.EOF) {
-			return errors.New("something else has truncated it")
+			return errTruncated
 		} else if err != nil {
 			return err
 		}
-		if _, err := archive.Write(piece[:n]); err != nil {
+		if _, err := member.Write(piece[:n]); err != nil {
 			return err
 		}
-		at += int64(n)
+		rest.start, copied = rest.start+int64(n), copied+int64(n)
 	}
-	return errors.Join(archive.Close(), buffered.Flush())
+	if copied == 0 {
+		return errTruncated
+	}
+	return errors.Join(member.Close(), buffered.Flush())
 }
 
-// heldBy returns the part of the log of which the archive is an intact copy, or
-// a length of 0 if there is none.
-func heldBy(ctx context.Context, archive io.Reader, log io.ReaderAt) (start, length int64, err error) {
-	content, err := gzip.NewReader(archive)
-	if err != nil {
-		return 0, 0, unlessDamaged(err)
-	}
-	offset, found := strings.CutPrefix(content.Comment, offsetComment)
-	number, err := strconv.ParseUint(offset, 10, 62)
-	if !found || err != nil {
-		return 0, 0, nil //nolint:nilerr // no agent wrote this archive
-	}
-	start = int64(number)
-
+// copiedExtents returns the parts of the log of which the archive is an intact copy, or none if any part differs.
+func copiedExtents(ctx context.Context, archive io.Reader, log io.ReaderAt) ([]extent, error) {
+	buffered := bufio.NewReader(archive) // or gzip would read past the end of a member
 	archived, logged := make([]byte, pieceSize), make([]byte, pieceSize)
+	var member gzip.Reader
+	var extents []extent
+	for len(extents) <= memberLimit {
+		if err := member.Reset(buffered); errors.Is(err, io.EOF) {
+			return extents, nil
+		} else if err != nil {
+			return nil, unlessDamaged(err)
+		}
+		member.Multistream(false)
+		e, err := compareMember(ctx, &member, log, archived, logged)
+		if e.length() == 0 {
+			return nil, err
+		}
+		extents = append(extents, e)
+	}
+	return nil, nil
+}
+
+// compareMember returns the extent of which a member is a copy, or an empty one. It uses two buffers of one size.
+func compareMember(ctx context.Context, member *gzip.Reader, log io.ReaderAt, archived, logged []byte) (extent, error) {
+	offset, found := strings.CutPrefix(member.Comment, offsetComment)
+	start, err := strconv.ParseUint(offset, 10, 62)
+	if !found || err != nil {
+		return extent{}, nil //nolint:nilerr // no agent wrote this archive
+	}
+	e := extent{int64(start), int64(start)}
 	for ctx.Err() == nil {
-		n, end := content.Read(archived)
+		n, end := member.Read(archived)
 		complete := errors.Is(end, io.EOF) // which comes only after the checksum has matched
 		if end != nil && !complete {
-			return 0, 0, unlessDamaged(end)
+			return extent{}, unlessDamaged(end)
 		}
-		if got, err := log.ReadAt(logged[:n], start+length); got < n {
-			return 0, 0, unlessDamaged(err)
+		if got, err := log.ReadAt(logged[:n], e.end); got < n {
+			return extent{}, unlessDamaged(err)
 		}
 		if !sameOrPunched(archived[:n], logged[:n]) {
-			return 0, 0, nil
+			return extent{}, nil
 		}
-		if length += int64(n); complete {
-			return start, length, nil
+		if e.end += int64(n); complete {
+			return e, nil
 		}
 	}
-	return 0, 0, ctx.Err()
+	return extent{}, ctx.Err()
 }
 
 // unlessDamaged keeps the errors that another attempt may not meet.
 func unlessDamaged(err error) error {
-	if _, corrupt := errors.AsType[flate.CorruptInputError](err); corrupt || slices.ContainsFunc(
-		[]error{io.EOF, io.ErrUnexpectedEOF, gzip.ErrHeader, gzip.ErrChecksum}, func(e error) bool { return errors.Is(err, e) }) {
+	_, corrupt := errors.AsType[flate.CorruptInputError](err)
+	damage := []error{io.EOF, io.ErrUnexpectedEOF, gzip.ErrHeader, gzip.ErrChecksum}
+	if corrupt || slices.ContainsFunc(damage, func(e error) bool { return errors.Is(err, e) }) {
 		return nil
 	}
 	return fmt.Errorf("compare the archive with the log: %w", err)

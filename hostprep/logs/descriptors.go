@@ -6,23 +6,43 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/host"
 )
 
-// A use is how processes hold a log and its archives.
+// A use is how processes have a log and its archives open.
 type use struct {
 	open bool
-	// positioned says that someone writes without O_APPEND, so offsets must stay as they are.
+	// positioned says that someone writes without O_APPEND.
 	positioned bool
-	virtlogd   bool
+	readers    []reader
+	// virtlogd is the process of that name which writes the log, if there is one.
+	virtlogd *host.Process
 }
 
-// descriptors finds out who holds the logs. That takes reading every descriptor
+// needsOffsets reports whether shifting the log's data would make someone write or read at the wrong place.
+func (u use) needsOffsets() bool { return u.positioned || len(u.readers) > 0 }
+
+func (u use) with(p host.Process, fd descriptor) use {
+	switch {
+	case p.PID == os.Getpid():
+	case !fd.writes():
+		// Another agent only measures the log.
+		if fd.flags&unix.O_PATH == 0 && p.Name != "virtlet-agent" {
+			u.readers = append(u.readers, reader{name: p.Name, position: fd.position})
+		}
+	case p.Is("virtlogd"):
+		u.virtlogd = &p
+		fallthrough
+	default:
+		u.positioned = u.positioned || fd.flags&unix.O_APPEND == 0
+	}
+	return u
+}
+
+// descriptors finds out who has the logs open. That takes reading every descriptor
 // of every process, so it waits until it is asked, and then does so once.
 type descriptors struct {
 	host *host.Host
@@ -62,13 +82,16 @@ func (d *descriptors) scan(ctx context.Context) error {
 			return ctx.Err()
 		}
 		err := eachDescriptor(p, func(target string) bool { return names[path.Base(target)] }, func(fd descriptor) {
-			if l := owners[fileID{fd.stat.Dev, fd.stat.Ino}]; l != nil {
-				u := d.uses[l]
-				u.open = true
-				u.positioned = u.positioned || fd.writes() && fd.flags&unix.O_APPEND == 0
-				u.virtlogd = u.virtlogd || fd.writes() && p.Is("virtlogd")
-				d.uses[l] = u
+			id := fileID{fd.stat.Dev, fd.stat.Ino}
+			l := owners[id]
+			if l == nil {
+				return
 			}
+			u := d.uses[l]
+			if u.open = true; id == l.id {
+				u = u.with(p, fd)
+			}
+			d.uses[l] = u
 		})
 		if unseen == nil {
 			unseen = err
@@ -80,9 +103,10 @@ func (d *descriptors) scan(ctx context.Context) error {
 // A descriptor is a file that a process has open.
 type descriptor struct {
 	// target is the file's present name in the process's own mount namespace.
-	target string
-	stat   unix.Stat_t
-	flags  uint64
+	target   string
+	stat     unix.Stat_t
+	flags    uint64
+	position int64
 }
 
 func (d descriptor) writes() bool { return d.flags&unix.O_ACCMODE != unix.O_RDONLY }
@@ -107,7 +131,7 @@ func eachDescriptor(p host.Process, wanted func(target string) bool, visit func(
 		if err == nil && wanted(string(buffer[:size])) {
 			fd := descriptor{target: string(buffer[:size])}
 			if err = unix.Fstatat(dirFD, number, &fd.stat, 0); err == nil {
-				fd.flags, err = openFlags(p, number)
+				err = fd.readInfo(p, number)
 			}
 			if err == nil {
 				visit(fd)
@@ -120,12 +144,10 @@ func eachDescriptor(p host.Process, wanted func(target string) bool, visit func(
 	return nil
 }
 
-func openFlags(p host.Process, number string) (uint64, error) {
+func (d *descriptor) readInfo(p host.Process, number string) error {
 	info, err := p.Read("fdinfo/" + number)
-	if err != nil {
-		return 0, err
+	if err == nil {
+		_, err = fmt.Sscanf(info, "pos: %d\nflags: %o", &d.position, &d.flags)
 	}
-	_, flags, _ := strings.Cut(info, "flags:\t")
-	flags, _, _ = strings.Cut(flags, "\n")
-	return strconv.ParseUint(flags, 8, 64)
+	return err
 }

@@ -11,8 +11,7 @@ import (
 // lineSearch is how many blocks back cut looks for the end of a line.
 const lineSearch = 1024
 
-// A layout says where a log's data lies: from start, behind the hole that
-// earlier rotations left, to size.
+// A layout says where a log's data lies: from start, behind the hole that earlier rotations left, to size.
 type layout struct{ start, size, block int64 }
 
 func layoutOf(f *os.File) (layout, error) {
@@ -20,25 +19,46 @@ func layoutOf(f *os.File) (layout, error) {
 	if err := unix.Fstat(int(f.Fd()), &st); err != nil {
 		return layout{}, fmt.Errorf("stat %s: %w", f.Name(), err)
 	}
-	start, err := f.Seek(0, unix.SEEK_DATA)
-	if errors.Is(err, unix.ENXIO) {
-		start, err = st.Size, nil
-	}
-	return layout{start: start, size: st.Size, block: max(int64(st.Blksize), 512)}, err //nolint:unconvert // it is narrower on arm64
+	first, err := nextExtent(f, 0, st.Size)
+	block := max(int64(st.Blksize), 512) //nolint:unconvert // it is narrower on arm64
+	return layout{start: first.start, size: st.Size, block: block}, err
 }
 
-// cut chooses the end of the head. Only whole blocks can be given back, and the
-// last byte must stay, or the kernel refuses to drop the hole. Among the last
-// block boundaries, up to slack bytes back, it prefers one at which a line ends.
-func (at layout) cut(f *os.File, slack int64) (int64, error) {
-	hole, err := f.Seek(at.start, unix.SEEK_HOLE)
-	if err != nil {
-		return 0, err
+// An extent is a range of a log without a hole.
+type extent struct{ start, end int64 }
+
+func (e extent) length() int64 { return e.end - e.start }
+
+// nextExtent returns the first extent between two offsets, or an empty one at the second.
+func nextExtent(f *os.File, from, to int64) (extent, error) {
+	start, err := f.Seek(from, unix.SEEK_DATA)
+	if errors.Is(err, unix.ENXIO) || err == nil && start >= to {
+		return extent{to, to}, nil
+	} else if err != nil {
+		return extent{}, err
 	}
-	if hole < at.size {
-		return hole, nil
+	end, err := f.Seek(start, unix.SEEK_HOLE)
+	return extent{start, min(end, to)}, err
+}
+
+// holdsMore reports whether the log has more than limit bytes of data. Its count of blocks is only an
+// upper bound: XFS, for one, allocates far ahead of a fast writer.
+func (at layout) holdsMore(f *os.File, limit int64) (bool, error) {
+	for from := at.start; from < at.size && limit >= 0; {
+		e, err := nextExtent(f, from, at.size)
+		if err != nil {
+			return false, err
+		}
+		from, limit = e.end, limit-e.length()
 	}
-	last := (at.size - 1) / at.block * at.block
+	return limit < 0, nil
+}
+
+// cut chooses the end of the head, at or before the offset upTo. Only whole blocks can be given back, and the
+// last byte must stay, or the kernel refuses to drop the hole. Among the last block boundaries, up to slack
+// bytes back, it prefers one at which a line ends.
+func (at layout) cut(f *os.File, upTo, slack int64) (int64, error) {
+	last := min(at.size-1, upTo) / at.block * at.block
 	if last <= at.start {
 		return 0, fmt.Errorf("%s is within one block of %d bytes: raise --log-max-size", f.Name(), at.block)
 	}
@@ -51,8 +71,8 @@ func (at layout) cut(f *os.File, slack int64) (int64, error) {
 	return last, nil
 }
 
-func punch(f *os.File, start, length int64) error {
-	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, length)
+func punch(f *os.File, e extent) error {
+	return unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, e.start, e.length())
 }
 
 // dropHole shifts the log's data to its beginning. Only ext4, XFS and a few more

@@ -1,6 +1,7 @@
 package logs
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"strconv"
@@ -20,7 +21,23 @@ const (
 
 	numberDigits = 10
 	lastNumber   = 9_999_999_999
+	// lastForeignNumber is the highest number that counts on a file of another owner. Otherwise
+	// QEMU's user could stop the rotation by planting the last number.
+	lastForeignNumber = 999_999_999
+
+	// longestStem leaves room for an archive's number in a file name of 255 bytes.
+	longestStem = unix.NAME_MAX - len(".0123456789.gz")
+	keptOfName  = 200
 )
+
+// stem returns how the names of a log's archives start: with its own name, or a short form if that is too long.
+func stem(log string) string {
+	if len(log) <= longestStem {
+		return log
+	}
+	sum := sha256.Sum256([]byte(log))
+	return fmt.Sprintf("%s~%x%s", strings.ToValidUTF8(log[:keptOfName], ""), sum[:8], logSuffix)
+}
 
 func archiveName(log string, number int64) string {
 	return fmt.Sprintf("%s.%0*d.gz", log, numberDigits, number)
@@ -59,9 +76,10 @@ func classify(name string) (log string, kind fileKind, number int64) {
 
 func regular(st *unix.Stat_t) bool { return st.Mode&unix.S_IFMT == unix.S_IFREG }
 
-// ours tells a file that an agent made from one that was planted under its name.
-func ours(st *unix.Stat_t) bool {
-	return regular(st) && st.Nlink == 1 && (st.Uid == 0 || int(st.Uid) == os.Geteuid())
+// isArchive distinguishes an archive from a link or a special file that was planted under its name. The number of
+// an archive in one of its stages is 0. The owner proves little, since `chown -R` changes it.
+func isArchive(st *unix.Stat_t, number int64) bool {
+	return regular(st) && st.Nlink == 1 && (number <= lastForeignNumber || st.Uid == 0 || int(st.Uid) == os.Geteuid())
 }
 
 // onDisk is the size of a file without its holes, and without blocks that were allocated ahead.

@@ -16,11 +16,13 @@ import (
 	"virtlet-agent/internal/check"
 )
 
-const (
-	pruneAge = 7 * 24 * time.Hour
-	// sparedFor is how long an old log that is in use is not asked about again.
-	sparedFor = time.Hour
-)
+// sparedFor is how long an old log that is in use is not asked about again.
+const sparedFor = time.Hour
+
+var pruneAfter = &check.Threshold{
+	Name: "prune-after", Unit: check.Seconds, Default: "168h",
+	Help: "how long after its last line the log of a VM that is gone is removed",
+}
 
 // spared remembers old logs that had to stay. Without it, one quiet VM would
 // cost a scan of every process, or of every domain's XML, on each pass.
@@ -31,11 +33,12 @@ type spared struct {
 
 // departed returns the logs that may be pruned, in their order, or why that cannot be known.
 func (k *keeper) departed(ctx context.Context, logs []*log, open *descriptors) ([]*log, error) {
-	now := time.Now()
+	now, pruneAge := time.Now(), duration(ctx, pruneAfter)
 	old := slices.DeleteFunc(slices.Clone(logs), func(l *log) bool {
 		return l.links > 1 || slices.ContainsFunc(l.files, func(f file) bool { return now.Sub(f.modified) < pruneAge })
 	})
-	if len(old) == 0 || now.Before(k.spared.until) && !slices.ContainsFunc(old, func(l *log) bool { return !k.spared.paths[l.path()] }) {
+	unjudged := func(l *log) bool { return !k.spared.paths[l.path()] }
+	if len(old) == 0 || now.Before(k.spared.until) && !slices.ContainsFunc(old, unjudged) {
 		return nil, nil
 	}
 
@@ -62,6 +65,8 @@ func (k *keeper) withoutDomain(ctx context.Context, logs []*log) ([]*log, error)
 	// A wedged daemon must leave time to report, or nothing would be rotated.
 	ctx, cancel := context.WithTimeout(ctx, k.env.Timeout/2)
 	defer cancel()
+	// Not the shared reading, which would have the deadline of whichever check asks first.
+	k.env.WatchLibvirt(ctx)
 	domains, err := k.env.Libvirt.Domains(ctx)
 	if err != nil {
 		return nil, err
@@ -69,6 +74,7 @@ func (k *keeper) withoutDomain(ctx context.Context, logs []*log) ([]*log, error)
 	names := map[string]bool{}
 	for _, d := range domains {
 		names[d.Name] = true
+		names[strings.TrimSuffix(stem(d.Name+logSuffix), logSuffix)] = true
 	}
 	logs = slices.DeleteFunc(logs, func(l *log) bool { return namedAfter(names, l.name) })
 	if len(logs) == 0 {
@@ -112,7 +118,8 @@ func (k *keeper) offerPruning(logs []*log) check.Result {
 		paths[i] = l.path()
 	}
 	list := check.List(paths)
-	return check.OK("to be pruned, as their VMs are gone: %s", list).WithRepair("prune "+list, func(ctx context.Context) error {
+	return check.OK("to be pruned, as their VMs are gone: %s",
+		list).WithRepair("prune "+list, func(ctx context.Context) error {
 		var first error
 		for _, l := range logs {
 			if ctx.Err() != nil {

@@ -27,8 +27,10 @@ type rotation struct {
 	name  string
 	limit int64
 	keep  int
-	// mayShift says that every writer is known to append.
-	mayShift bool
+	// upTo is the offset up to which the log's readers have read.
+	upTo int64
+	// mayShift reports whether nobody depends on the log's offsets now.
+	mayShift func(context.Context) bool
 }
 
 func (r rotation) run(ctx context.Context) error {
@@ -44,50 +46,71 @@ func (r rotation) run(ctx context.Context) error {
 		return err
 	}
 	at, err := layoutOf(f)
-	if err != nil || at.size-at.start <= r.limit {
+	if err != nil {
+		return err
+	}
+	if over, err := at.holdsMore(f, r.limit); !over {
 		return err
 	}
 	if err := r.copyHead(ctx, f, at); err != nil {
-		return errors.Join(fmt.Errorf("%s is left whole: %w", f.Name(), err), r.dir.Remove(r.name+stageWriting))
+		return errors.Join(fmt.Errorf("%s is left whole: %w", f.Name(), err), r.dir.Remove(r.staged(stageWriting)))
 	}
 	return r.finish(ctx, f)
 }
 
 // finish takes an archive from any stage to its number. The log may be nil.
 func (r rotation) finish(ctx context.Context, log *os.File) error {
-	if err := r.dir.Remove(r.name + stageWriting); err != nil {
+	if err := r.shortenStagedNames(); err != nil {
 		return err
 	}
-	if r.has(stageCopied) {
+	if err := r.dir.Remove(r.staged(stageWriting)); err != nil {
+		return err
+	}
+	if r.has(r.staged(stageCopied)) {
 		if err := r.release(ctx, log); err != nil {
 			return err
 		}
-		if err := r.dir.Rename(r.name+stageCopied, r.dir, r.name+stageMoved); err != nil {
+		if err := r.dir.Rename(r.staged(stageCopied), r.dir, r.staged(stageMoved)); err != nil {
 			return err
 		}
 	}
-	if !r.has(stageMoved) {
+	if !r.has(r.staged(stageMoved)) {
 		return nil
 	}
-	if log != nil && r.mayShift {
+	if log != nil && r.mayShift(ctx) {
 		dropHole(log)
 	}
 	return r.number()
 }
 
-func (r rotation) has(stage string) bool {
-	st, err := r.dir.Lstat(r.name + stage)
-	return err == nil && ours(&st)
+func (r rotation) staged(stage string) string { return stem(r.name) + stage }
+
+func (r rotation) has(name string) bool {
+	st, err := r.dir.Lstat(name)
+	return err == nil && isArchive(&st, 0)
+}
+
+// shortenStagedNames takes over from earlier releases, which staged an archive under a log's full name
+// even if that was too long to be given a number.
+func (r rotation) shortenStagedNames() error {
+	for _, stage := range []string{stageWriting, stageCopied, stageMoved} {
+		if long := r.name + stage; long != r.staged(stage) && r.has(long) {
+			if err := r.dir.Rename(long, r.dir, r.staged(stage)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (r rotation) copyHead(ctx context.Context, log *os.File, at layout) error {
 	// Only the agent's user may read it, who could read the log.
-	staged, err := r.dir.Create(r.name+stageWriting, 0o600)
+	staged, err := r.dir.Create(r.staged(stageWriting), 0o600)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = staged.Close() }() // Sync has reported on the writes
-	if err := punch(staged, 0, at.block); errors.Is(err, errors.ErrUnsupported) {
+	if err := punch(staged, extent{0, at.block}); errors.Is(err, errors.ErrUnsupported) {
 		return errNoHoles
 	}
 	var disk unix.Statfs_t
@@ -97,7 +120,7 @@ func (r rotation) copyHead(ctx context.Context, log *os.File, at layout) error {
 	// Half is left for the VMs, which pause when a disk cannot grow. The blocks
 	// kept for root serve too, or a log that has filled the disk could never shrink.
 	room := max(int64(disk.Bavail)*disk.Frsize/2, min(int64(disk.Bfree)*disk.Frsize/2, reserveShare))
-	end, err := at.cut(log, r.limit/4)
+	end, err := at.cut(log, r.upTo, r.limit/4)
 	if err != nil {
 		return err
 	}
@@ -108,7 +131,7 @@ func (r rotation) copyHead(ctx context.Context, log *os.File, at layout) error {
 	if err := staged.Sync(); err != nil {
 		return err
 	}
-	return r.dir.Rename(r.name+stageWriting, r.dir, r.name+stageCopied)
+	return r.dir.Rename(r.staged(stageWriting), r.dir, r.staged(stageCopied))
 }
 
 // release punches out of the log what the archive is proven to hold. If the log
@@ -117,33 +140,35 @@ func (r rotation) release(ctx context.Context, log *os.File) error {
 	if log == nil {
 		return nil
 	}
-	archive, err := r.dir.Open(r.name+stageCopied, os.O_RDONLY)
+	archive, err := r.dir.Open(r.staged(stageCopied), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = archive.Close() }()
-	start, length, err := heldBy(ctx, archive, log)
-	if err != nil || length == 0 {
+	extents, err := copiedExtents(ctx, archive, log)
+	if len(extents) == 0 {
 		return err
 	}
-	if err := punch(log, start, length); err != nil {
-		return fmt.Errorf("punch a hole in %s: %w", log.Name(), err)
+	for _, e := range extents {
+		if err := punch(log, e); err != nil {
+			return fmt.Errorf("punch a hole in %s: %w", log.Name(), err)
+		}
 	}
 	return log.Sync()
 }
 
 // number makes the moved archive the newest, after removing those that are one too many.
 func (r rotation) number() error {
-	names, err := r.dir.Names()
-	if err != nil {
-		return err
-	}
+	prefix := stem(r.name)
 	var numbers []int64
 	taken := map[int64]bool{}
-	for _, name := range names {
-		if log, kind, number := classify(name); kind == archiveFile && log == r.name {
+	for name, err := range r.dir.Entries() {
+		if err != nil {
+			return err
+		}
+		if log, kind, number := classify(name); kind == archiveFile && log == prefix {
 			taken[number] = true
-			if st, err := r.dir.Lstat(name); err == nil && ours(&st) {
+			if st, err := r.dir.Lstat(name); err == nil && isArchive(&st, number) {
 				numbers = append(numbers, number)
 			}
 		}
@@ -157,12 +182,12 @@ func (r rotation) number() error {
 		next++
 	}
 	if next > lastNumber {
-		return fmt.Errorf("no number comes after %s: rename it", r.dir.Path(archiveName(r.name, lastNumber)))
+		return fmt.Errorf("no number comes after %s: rename it", r.dir.Path(archiveName(prefix, lastNumber)))
 	}
 	for _, number := range numbers[:max(0, len(numbers)+1-r.keep)] {
-		if err := r.dir.Remove(archiveName(r.name, number)); err != nil {
+		if err := r.dir.Remove(archiveName(prefix, number)); err != nil {
 			return err
 		}
 	}
-	return r.dir.Rename(r.name+stageMoved, r.dir, archiveName(r.name, next))
+	return r.dir.Rename(r.staged(stageMoved), r.dir, archiveName(prefix, next))
 }

@@ -3,16 +3,18 @@ package logs
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
-	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/fixture"
 	"virtlet-agent/internal/host"
 )
 
@@ -53,26 +55,33 @@ func logDir(t testing.TB, files map[string][]byte) (*host.Host, string) {
 	return must(host.Open(root)), root + qemuDir
 }
 
+func always(context.Context) bool { return true }
+
 // rotateOnce returns each archive's content, and then the log's.
 func rotateOnce(t *testing.T, limit int64, files map[string][]byte) (parts [][]byte) {
 	t.Helper()
 	h, local := logDir(t, files)
+	return rotateIn(t, h, local, "vm.log", limit)
+}
+
+func rotateIn(t *testing.T, h *host.Host, local, name string, limit int64) (parts [][]byte) {
+	t.Helper()
 	dir := must(h.OpenDir(qemuDir))
 	defer dir.Close()
-	err := rotation{dir: dir, name: "vm.log", limit: limit, keep: 3, mayShift: true}.run(t.Context())
+	err := rotation{dir: dir, name: name, limit: limit, keep: 3, upTo: math.MaxInt64, mayShift: always}.run(t.Context())
 	if errors.Is(err, errNoHoles) {
 		t.Skip("the temporary directory cannot punch holes")
 	} else if err != nil {
 		t.Fatal(err)
 	}
-	for _, path := range must(filepath.Glob(local + "/vm.log.*")) {
+	for _, path := range must(filepath.Glob(local + "/*.log.*")) {
 		if _, kind, _ := classify(filepath.Base(path)); kind != archiveFile {
 			t.Fatalf("%s was left behind", path)
 		}
 		parts = append(parts, must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(path))))))))
 	}
-	log, _ := os.ReadFile(local + "/vm.log")
-	return append(parts, bytes.TrimLeft(log, "\x00"))
+	log, _ := os.ReadFile(local + "/" + name)
+	return append(parts, bytes.ReplaceAll(log, []byte{0}, nil))
 }
 
 func TestAnInterruptedRotationIsResumedExactly(t *testing.T) {
@@ -124,10 +133,17 @@ func TestOnlyAnIntactCopyProvesThatTheHeadMayGo(t *testing.T) {
 		"bad checksum":    {badSum, text, 0},
 		"wrong offset":    {archiveOf(11, text[10:100000]), text, 0},
 		"negative offset": {archiveOf(-1, text[:10]), text, 0},
+		"two members":     {append(archiveOf(0, text[:5]), good...), text, 99995},
+		"a wrong member":  {append(archiveOf(0, text[:5]), badSum...), text, 0},
 		"log truncated":   {good, text[:99999], 0},
 		"not gzip":        {text, text, 0},
 	} {
-		if _, length, err := heldBy(t.Context(), bytes.NewReader(c.archive), bytes.NewReader(c.log)); length != c.want || err != nil {
+		extents, err := copiedExtents(t.Context(), bytes.NewReader(c.archive), bytes.NewReader(c.log))
+		var length int64
+		for _, e := range extents {
+			length += e.length()
+		}
+		if length != c.want || err != nil {
 			t.Errorf("%s: %d bytes, %v; want %d", name, length, err, c.want)
 		}
 	}
@@ -138,12 +154,16 @@ func FuzzArchive(f *testing.F) {
 	f.Add(archiveOf(0, text))
 	f.Add(archiveOf(5, text[5:20]))
 	f.Fuzz(func(t *testing.T, archive []byte) {
-		start, length, err := heldBy(t.Context(), bytes.NewReader(archive), bytes.NewReader(text))
-		if err != nil || length == 0 {
+		extents, _ := copiedExtents(t.Context(), bytes.NewReader(archive), bytes.NewReader(text))
+		if len(extents) == 0 {
 			return
 		}
-		if content := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(archive))))); !bytes.Equal(content, text[start:start+length]) {
-			t.Errorf("bytes %d to %d would be punched, but the archive has %q", start, start+length, content)
+		var punched []byte
+		for _, e := range extents {
+			punched = append(punched, text[e.start:e.end]...)
+		}
+		if content := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(archive))))); !bytes.Equal(content, punched) {
+			t.Errorf("%v would be punched, but the archive has %q", extents, content)
 		}
 	})
 }
@@ -161,35 +181,117 @@ func TestNamesOfOtherRotatorsAreNotTakenForArchives(t *testing.T) {
 	}
 }
 
-func TestTheAlarmRingsOnceUntilTheLogIsTrimmed(t *testing.T) {
+func TestALogWithHolesInsideGoesIntoOneArchive(t *testing.T) {
 	h, local := logDir(t, nil)
-	a := newAlarm(testLimit)
-	a.watch(h, []string{qemuDir})
-	must(0, os.WriteFile(local+"/vm.log", numbered(10000), 0o600))
-	select {
-	case <-a.rings:
-	case <-time.After(time.Minute):
-		t.Fatal("the alarm did not ring")
+	text := numbered(20000)[:20*16<<10]
+	f := must(os.Create(local + "/vm.log"))
+	for i := range 20 {
+		must(f.WriteAt(text[i*16<<10:][:16<<10], int64(i)<<30))
 	}
-	if a.measure(h, []string{qemuDir + "/vm.log"}) {
-		t.Error("a log that stays too large rang again")
+	must(0, f.Close())
+	rotateHoles := rotation{dir: must(h.OpenDir(qemuDir)), name: "vm.log", limit: testLimit, keep: 1, upTo: math.MaxInt64, mayShift: always}
+	defer rotateHoles.dir.Close()
+	must(0, rotateHoles.run(t.Context()))
+
+	archived := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(must(os.ReadFile(local + "/vm.log.0000000001.gz")))))))
+	f = must(os.Open(local + "/vm.log"))
+	defer func() { _ = f.Close() }()
+	at := must(layoutOf(f))
+	if at.size-at.start > testLimit {
+		t.Fatalf("only %d bytes were archived, and the log is still %+v", len(archived), at)
 	}
-	a.reset(qemuDir + "/vm.log")
-	a.measure(h, []string{qemuDir + "/vm.log"})
-	select {
-	case <-a.rings:
-	case <-time.After(time.Minute):
-		t.Fatal("the alarm did not ring after a reset")
+	rest := must(io.ReadAll(io.NewSectionReader(f, at.start, testLimit)))
+	if !bytes.Equal(append(archived, rest...), text) {
+		t.Errorf("the archive has %d bytes and the log %d, of %d", len(archived), len(rest), len(text))
 	}
 }
 
-func BenchmarkInspect10000Logs(b *testing.B) {
-	files := map[string][]byte{}
-	for i := range 10000 {
-		files[fmt.Sprintf("vm-%d.log", i)] = nil
+func TestALogWithALongNameIsRotated(t *testing.T) {
+	text := numbered(20000)
+	for _, length := range []int{241, 242, 244, 246, 255} {
+		name := strings.Repeat("v", length-len(logSuffix)) + logSuffix
+		files := map[string][]byte{name: text}
+		if length < 246 { // as an earlier release left it
+			files = map[string][]byte{name: text[testLimit:], name + ".moved.gz": archiveOf(0, text[:testLimit])}
+		}
+		h, local := logDir(t, files)
+		if parts := rotateIn(t, h, local, name, testLimit); len(parts) != len(files)+1 || !bytes.Equal(bytes.Join(parts, nil), text) {
+			t.Errorf("a name of %d bytes: %d parts, which are not the log", length, len(parts))
+		}
+		if all := survey(t.Context(), h, []string{qemuDir}, entryLimit); len(all.logs) != 1 || all.logs[0].name != name {
+			t.Errorf("a name of %d bytes: its archives are taken for those of another log", length)
+		}
 	}
-	h, _ := logDir(b, files)
-	inspect := Checks(&env.Env{Host: h, Options: env.Options{Profile: env.Virtlet, LogMaxSize: testLimit}})[0].Inspect
+}
+
+func TestASurveyEndsAtItsLimitAndSaysSo(t *testing.T) {
+	h, _ := logDir(t, map[string][]byte{"a.log": nil, "b.log": nil, "c.log": nil})
+	if all := survey(t.Context(), h, []string{qemuDir}, 3); len(all.logs) != 3 || len(all.findings) != 0 {
+		t.Errorf("at the limit: %+v", all)
+	}
+	all := survey(t.Context(), h, []string{qemuDir}, 2)
+	if len(all.logs) != 2 || len(all.findings) != 1 || all.findings[0].Reason != "TooManyLogFiles" {
+		t.Errorf("past the limit: %+v", all)
+	}
+}
+
+func TestOnlyReadersThatKeepUpHoldBackARotation(t *testing.T) {
+	const plenty, readerGrace = 1 << 30, 30 * time.Second
+	var c checkpoint
+	now := time.Now()
+	for _, step := range []struct {
+		what              string
+		after             time.Duration
+		start, size, free int64
+		positions         []int64
+		want              int64
+	}{
+		{"the slowest counts", 0, 0, 1000, plenty, []int64{900, 10}, 10},
+		{"while its time lasts", readerGrace, 0, 2000, plenty, []int64{1900, 20}, 20},
+		{"and no longer", time.Second, 0, 2000, plenty, []int64{1900, 30}, 1900},
+		{"also at a second look", 0, 0, 2000, plenty, []int64{1900, 30}, 1900},
+		{"one in the hole never does", time.Hour, 1500, 3000, plenty, []int64{2000, 30}, 2000},
+		{"one that passes each checkpoint always does", readerGrace, 1500, 9000, plenty, []int64{3000}, 3000},
+		{"unless the disk would fill", 0, 1500, 9000, 5000, []int64{3000}, 0},
+	} {
+		now = now.Add(step.after)
+		var readers []reader
+		for _, position := range step.positions {
+			readers = append(readers, reader{position: position})
+		}
+		if got, _ := c.slowest(readers, layout{start: step.start, size: step.size}, step.free, now, readerGrace); got.position != step.want {
+			t.Errorf("%s: the head may go up to %d, want %d", step.what, got.position, step.want)
+		}
+	}
+}
+
+func TestALogWakesTheCheckOnceUntilItIsTrimmed(t *testing.T) {
+	h, local := logDir(t, nil)
+	trigger, files := newTrigger(), []string{qemuDir + "/vm.log"}
+	await := func(failure string) {
+		select {
+		case <-trigger.signal:
+		case <-time.After(time.Minute):
+			t.Fatal(failure)
+		}
+	}
+	trigger.watch(h, []string{qemuDir}, testLimit)
+	must(0, os.WriteFile(local+"/vm.log", numbered(10000), 0o600))
+	await("the check was not woken")
+	if trigger.measure(h, files, testLimit) {
+		t.Error("a log that stays too large woke it again")
+	}
+	trigger.reset(func(string) bool { return true })
+	trigger.measure(h, files, testLimit)
+	await("the check was not woken after a reset")
+}
+
+func BenchmarkInspect10000Logs(b *testing.B) {
+	files := fixture.Files{}
+	for i := range 10000 {
+		files[fmt.Sprintf("%s/vm-%d.log", qemuDir, i)] = ""
+	}
+	inspect := Checks(fixture.New(b, "virtlet", files).Env)[0].Inspect
 	for b.Loop() {
 		if r := inspect(b.Context()); !strings.Contains(r.Message, "10000") {
 			b.Fatal(r)
@@ -205,7 +307,7 @@ func BenchmarkRotate50MiB(b *testing.B) {
 		h, _ := logDir(b, map[string][]byte{"vm.log": text})
 		dir := must(h.OpenDir(qemuDir))
 		b.StartTimer()
-		must(0, rotation{dir: dir, name: "vm.log", limit: testLimit, keep: 1, mayShift: true}.run(b.Context()))
+		must(0, rotation{dir: dir, name: "vm.log", limit: testLimit, keep: 1, upTo: math.MaxInt64, mayShift: always}.run(b.Context()))
 		dir.Close()
 	}
 }

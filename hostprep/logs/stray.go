@@ -11,8 +11,10 @@ import (
 
 var strayLog = check.Reason{
 	Name: "RotatedLogStillGrows", Status: check.StatusWarn,
-	Means:  "Virtlet still writes to a pod's log that kubelet has renamed or deleted, so nothing limits it and kubectl logs misses the new lines",
-	Remedy: "restart the virtlet container, not its pod, so that it opens its logs again; a higher containerLogMaxSize in kubelet makes this rarer",
+	Means: "Virtlet still writes to a pod's log that kubelet has renamed or deleted, " +
+		"so nothing limits it and kubectl logs misses the new lines",
+	Remedy: "restart the virtlet container, not its pod, so that it opens its logs again; " +
+		"a higher containerLogMaxSize in kubelet makes this rarer",
 }
 
 // podLogDirs are the places at which Virtlet's manifests mount /var/log/pods.
@@ -42,7 +44,8 @@ func inspectStrays(ctx context.Context, h *host.Host) []check.Result {
 			if fd.stat.Nlink == 0 {
 				what = "deleted"
 			}
-			findings = append(findings, strayLog.Found("process %d (%s) has written to %s since it was %s", p.PID, p.Name, strings.TrimSuffix(fd.target, " (deleted)"), what))
+			findings = append(findings, strayLog.Found("process %d (%s) has written to %s since it was %s",
+				p.PID, p.Name, strings.TrimSuffix(fd.target, " (deleted)"), what))
 		})
 		if err != nil {
 			findings = append(findings, check.CannotLook(err))
@@ -52,5 +55,6 @@ func inspectStrays(ctx context.Context, h *host.Host) []check.Result {
 }
 
 func rotatedPodLog(target string) bool {
-	return !strings.HasSuffix(target, logSuffix) && slices.ContainsFunc(podLogDirs, func(dir string) bool { return strings.HasPrefix(target, dir) })
+	inDir := func(dir string) bool { return strings.HasPrefix(target, dir) }
+	return !strings.HasSuffix(target, logSuffix) && slices.ContainsFunc(podLogDirs, inDir)
 }

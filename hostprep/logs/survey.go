@@ -2,6 +2,7 @@ package logs
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -12,20 +13,30 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/check"
-	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 const (
 	qemuDir    = libvirt.LogDir
-	consoleDir = env.ConsoleLogDir
+	consoleDir = profile.ConsoleLogDir
+
+	// entryLimit bounds the time and memory of one survey.
+	entryLimit = 100_000
 )
+
+var tooManyFiles = check.Reason{
+	Name: "TooManyLogFiles", Status: check.StatusWarn,
+	Means:  "the log directories have more than 100,000 entries, and the agent looks at no more",
+	Remedy: "find out what creates them, and delete the logs and directories of VMs that are gone",
+}
 
 // A log is a VM's log file together with its archives, which can outlast it.
 type log struct {
 	dir, name string
 	exists    bool
+	id        fileID
 	links     uint64
 	// bytes and archiveBytes count what is on disk.
 	bytes, archiveBytes int64
@@ -49,94 +60,140 @@ func fileOf(name string, st *unix.Stat_t) file {
 
 func (l *log) path() string { return l.dir + "/" + l.name }
 
-// unarchived measures the log past the hole at its head. The count of blocks is
-// only an upper bound: XFS, for one, allocates far ahead of a fast writer.
-func (l *log) unarchived(h *host.Host) int64 {
+// measure opens a log whose blocks add up to more than limit, and reports whether its data does too.
+// Without the right to open it, the blocks have to do.
+func (l *log) measure(h *host.Host, limit int64) (at layout, over bool) {
 	dir, err := h.OpenDir(l.dir)
 	if err != nil {
-		return l.bytes
+		return at, true
 	}
 	defer dir.Close()
 	f, err := dir.Open(l.name, os.O_RDONLY)
 	if err != nil {
-		return l.bytes
+		return at, true
 	}
 	defer func() { _ = f.Close() }()
-	at, err := layoutOf(f)
-	if err != nil {
-		return l.bytes
+	if at, err = layoutOf(f); err == nil {
+		over, err = at.holdsMore(f, limit)
 	}
-	return at.size - at.start
+	return at, over || err != nil
 }
 
 // An inventory is the log directories, and the logs in them from the largest down.
 type inventory struct {
-	dirs []string
+	dirs []logDirectory
 	logs []*log
+	// findings has one for each directory that could not be read.
+	findings []check.Result
+	// budget is how many more entries of directories may be read.
+	budget int
 }
 
-// survey also returns a finding for each directory that it could not read.
-func survey(h *host.Host, profile env.Profile) (inventory, []check.Result) {
-	var all inventory
-	var findings []check.Result
-	read := func(path string) (subdirs []string) {
-		subdirs, err := all.read(h, path)
-		// A directory that is missing, or is none, is for logs.dirs to report.
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
-			findings = append(findings, check.CannotLook(err))
-		}
-		return subdirs
+func (all *inventory) incomplete() bool { return all.budget < 0 }
+
+type logDirectory struct {
+	path string
+	// written is when a log in it was last written, or zero if it has none.
+	written time.Time
+	// created stands for the age of a pod's directory. It is the last change of its entries.
+	created time.Time
+}
+
+// dirsToWatch lists the directories by how likely a log is to grow there.
+func (all *inventory) dirsToWatch(top []string) []string {
+	pods := slices.DeleteFunc(slices.Clone(all.dirs), func(d logDirectory) bool { return slices.Contains(top, d.path) })
+	slices.SortFunc(pods, func(a, b logDirectory) int {
+		return cmp.Or(b.written.Compare(a.written), b.created.Compare(a.created), strings.Compare(a.path, b.path))
+	})
+	paths := slices.Clone(top)
+	for _, d := range pods {
+		paths = append(paths, d.path)
 	}
-	read(qemuDir)
-	if profile == env.Virtlet {
-		for _, pod := range read(consoleDir) {
-			read(pod)
+	return paths
+}
+
+func survey(ctx context.Context, h *host.Host, dirs []string, budget int) inventory {
+	all := inventory{budget: budget}
+	for _, path := range dirs {
+		dir, err := h.OpenDir(path)
+		if err == nil {
+			err = all.read(ctx, dir, logDirectory{path: path})
+			dir.Close()
 		}
+		all.note(err)
+	}
+	if all.incomplete() {
+		all.findings = append(all.findings, tooManyFiles.Found("there are more than %d files in %s; "+
+			"the rest are not rotated, and none is pruned",
+			budget, check.List(dirs)))
 	}
 	slices.SortFunc(all.logs, func(a, b *log) int {
 		return cmp.Or(cmp.Compare(b.bytes, a.bytes), strings.Compare(a.dir, b.dir), strings.Compare(a.name, b.name))
 	})
-	return all, findings
+	return all
 }
 
-func (all *inventory) read(h *host.Host, path string) (subdirs []string, err error) {
-	dir, err := h.OpenDir(path)
-	if err != nil {
-		return nil, err
+func (all *inventory) note(err error) {
+	// A directory that is missing, or is none, is for logs.dirs to report.
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ENOTDIR) {
+		all.findings = append(all.findings, check.CannotLook(err))
 	}
-	defer dir.Close()
-	names, err := dir.Names()
-	if err != nil {
-		return nil, err
-	}
-	all.dirs = append(all.dirs, path)
-	byName := make(map[string]*log, len(names))
-	for _, name := range names {
+}
+
+// read adds the logs of one directory and, for Virtlet's, those of each pod's directory in it.
+func (all *inventory) read(ctx context.Context, dir *host.Dir, entry logDirectory) error {
+	byStem := map[string]*log{}
+	for name, err := range dir.Entries() {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		if all.budget--; all.incomplete() {
+			break
+		}
 		st, err := dir.Lstat(name)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
-			return subdirs, err
+			return err
 		}
-		if st.Mode&unix.S_IFMT == unix.S_IFDIR {
-			subdirs = append(subdirs, path+"/"+name)
+		f := fileOf(name, &st)
+		if st.Mode&unix.S_IFMT == unix.S_IFDIR && entry.path == consoleDir {
+			pod, err := dir.Sub(name)
+			if err == nil {
+				err = all.read(ctx, pod, logDirectory{path: consoleDir + "/" + name, created: f.modified})
+				pod.Close()
+			}
+			all.note(err)
 		}
-		logName, kind, _ := classify(name)
-		if kind == otherFile || !regular(&st) || kind != logFile && !ours(&st) {
+		logName, kind, number := classify(name)
+		if kind == otherFile || !regular(&st) || kind != logFile && !isArchive(&st, number) {
 			continue
 		}
-		l := byName[logName]
+		key := stem(logName)
+		l := byStem[key]
 		if l == nil {
-			l = &log{dir: path, name: logName}
-			byName[logName], all.logs = l, append(all.logs, l)
+			l = &log{dir: entry.path}
+			byStem[key], all.logs = l, append(all.logs, l)
 		}
-		l.files = append(l.files, fileOf(name, &st))
-		if kind == logFile {
-			l.exists, l.bytes, l.links = true, onDisk(&st), uint64(st.Nlink) //nolint:unconvert // it is narrower on arm64
-		} else {
-			l.archiveBytes += onDisk(&st)
-			l.unfinished = l.unfinished || kind == stagedFile
+		l.add(logName, kind, f, &st)
+		if kind == logFile && f.modified.After(entry.written) {
+			entry.written = f.modified
 		}
 	}
-	return subdirs, nil
+	all.dirs = append(all.dirs, entry)
+	return nil
+}
+
+func (l *log) add(logName string, kind fileKind, f file, st *unix.Stat_t) {
+	if len(logName) > len(l.name) { // an archive may have only the short form
+		l.name = logName
+	}
+	l.files = append(l.files, f)
+	if kind == logFile {
+		l.exists, l.id, l.bytes = true, f.id, onDisk(st)
+		l.links = uint64(st.Nlink) //nolint:unconvert // it is narrower on arm64
+	} else {
+		l.archiveBytes += onDisk(st)
+		l.unfinished = l.unfinished || kind == stagedFile
+	}
 }

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Change is a kind of news, from the least to the most pressing.
+// A Change is a kind of event, from the least to the most urgent.
 type Change int
 
 const (
@@ -43,7 +43,7 @@ type Watch struct {
 	inodes  []int32 // the watch descriptors of the last walk
 }
 
-// Watch returns a Watch with no paths yet. With mounts, it also tells of every
+// Watch returns a Watch with no paths yet. With mounts, it also reports every
 // change to the mount table. notify must not block.
 func (w *Watcher) Watch(mounts bool, notify func(Change)) *Watch {
 	watch := &Watch{watcher: w, mounts: mounts, notify: notify}
@@ -54,9 +54,9 @@ func (w *Watcher) Watch(mounts bool, notify func(Change)) *Watch {
 }
 
 // Arm makes sure that any change to these host paths, from its return on, is
-// told. The paths need not exist. Call it again after each notification: it
+// reported. The paths need not exist. Call it again after each notification: it
 // costs nothing unless something has changed. On a hung mount it hangs, but
-// holds up no other Watch.
+// blocks no other Watch.
 func (w *Watch) Arm(paths []string) {
 	w.walking.Lock()
 	defer w.walking.Unlock()
@@ -66,7 +66,7 @@ func (w *Watch) Arm(paths []string) {
 	}
 }
 
-// Follow tells of changes to paths that stay the same, until ctx ends. The channel
+// Follow reports changes to paths that stay the same, until ctx ends. The channel
 // is closed once they are watched. Nobody may wait for that without a limit, nor
 // for Follow's goroutine: a hung mount can hold it for good.
 func (w *Watcher) Follow(ctx context.Context, paths []string, notify func(Change)) <-chan struct{} {
@@ -163,7 +163,7 @@ func (w *Watch) follow(root, path string) {
 		w.add(root+at, unix.IN_ATTRIB, self)
 		w.add(root+at, entryEvents, anyEntry)
 	case mode.IsRegular():
-		// Not each write: that would tell of a file that is half written, and of each line of a log.
+		// Not each write: that would report a file that is half written, and each line of a log.
 		w.add(root+at, unix.IN_ATTRIB|unix.IN_CLOSE_WRITE, self)
 	default:
 		// A device is opened for writing by its every user, the check among them.

@@ -11,7 +11,7 @@ import (
 	"virtlet-agent/internal/host"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 // A tree is a host in a plain directory.
 type tree struct {
@@ -45,7 +45,7 @@ func (t tree) sh(script string) {
 	}
 }
 
-// watch returns a function that runs a script, and tells the most pressing change that it caused.
+// watch returns a function that runs a script, and returns the most urgent change that it caused.
 func (t tree) watch(path string) func(script string) Change {
 	changes, barrier := make(chan Change, 1<<16), make(chan Change, 1<<16)
 	w := t.watcher.Watch(false, func(c Change) { changes <- c })
@@ -59,7 +59,7 @@ func (t tree) watch(path string) func(script string) Change {
 			t.sh(step)
 			select {
 			case <-barrier:
-			case <-time.After(patience):
+			case <-time.After(timeout):
 				t.Fatal("no event came")
 			}
 		}

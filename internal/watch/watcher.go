@@ -1,11 +1,10 @@
-// Package watch tells when paths of the host, or its mount table, change.
+// Package watch reports when paths of the host, or its mount table, change.
 //
 // It speaks to inotify itself because fsnotify subscribes to every write in a
 // watched directory, and the directories here hold the logs of busy guests.
 package watch
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -47,7 +46,7 @@ type Watcher struct {
 	removals  int
 }
 
-// An interest is what one Watch wants to hear about one inode.
+// An interest is what one Watch wants to know about one inode.
 type interest struct {
 	watch *Watch
 	// walk is the number of the Watch's walk that added it.
@@ -86,7 +85,8 @@ func New(h *host.Host) (*Watcher, error) {
 
 func (w *Watcher) degraded(err error, sysctl string) {
 	w.warn.Do(func() {
-		slog.Warn("cannot watch files, so some changes are only noticed at each --interval", "error", err, "remedy", "raise the sysctl "+sysctl)
+		slog.Warn("cannot watch files, so some changes are only noticed at each --interval",
+			"error", err, "remedy", "raise the sysctl "+sysctl)
 	})
 }
 
@@ -115,8 +115,10 @@ func (w *Watcher) serve() {
 	defer close(w.stopped)
 	buffer := make([]byte, 64<<10)
 	sources := []*source{
-		{fd: w.inotify, events: unix.POLLIN, handle: func() { w.read(buffer) }, pace: rate.NewLimiter(rate.Every(readEvery), readBurst)},
-		{fd: w.mounts, events: unix.POLLPRI, handle: w.mountsChanged, pace: rate.NewLimiter(rate.Every(mountEvery), mountBurst)},
+		{fd: w.inotify, events: unix.POLLIN, handle: func() { w.read(buffer) },
+			pace: rate.NewLimiter(rate.Every(readEvery), readBurst)},
+		{fd: w.mounts, events: unix.POLLPRI, handle: w.mountsChanged,
+			pace: rate.NewLimiter(rate.Every(mountEvery), mountBurst)},
 	}
 	for {
 		fds, timeout := []unix.PollFd{{Fd: int32(w.stop), Events: unix.POLLIN}}, -1
@@ -149,7 +151,7 @@ func (w *Watcher) serve() {
 func (w *Watcher) read(buffer []byte) {
 	n, err := unix.Read(w.inotify, buffer)
 	if err != nil {
-		return // poll tells again
+		return // poll returns it again
 	}
 	for watch, change := range w.match(buffer[:n]) {
 		if change == Path {
@@ -159,28 +161,23 @@ func (w *Watcher) read(buffer []byte) {
 	}
 }
 
-// match finds the most pressing change that a batch of events holds for each Watch.
+// match finds the most urgent change in a batch of events for each Watch.
 func (w *Watcher) match(events []byte) map[*Watch]Change {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	changes := map[*Watch]Change{}
-	for len(events) >= unix.SizeofInotifyEvent {
-		wd, mask := int32(binary.NativeEndian.Uint32(events)), binary.NativeEndian.Uint32(events[4:])
-		end := unix.SizeofInotifyEvent + int(binary.NativeEndian.Uint32(events[12:]))
-		name := bytes.TrimRight(events[unix.SizeofInotifyEvent:end], "\x00")
-		events = events[end:]
-
-		if mask&unix.IN_Q_OVERFLOW != 0 {
+	for e := range decode(events) {
+		if e.mask&unix.IN_Q_OVERFLOW != 0 {
 			for _, watch := range w.watches {
 				watch.stale.Store(true)
 				changes[watch] = max(changes[watch], Entries)
 			}
 		}
-		for _, in := range w.interests[wd] {
+		for _, in := range w.interests[e.wd] {
 			switch {
-			case mask&unix.IN_IGNORED != 0, mask&in.mask != 0 && in.name == string(name):
+			case e.mask&unix.IN_IGNORED != 0, e.mask&in.mask != 0 && in.name == string(e.name):
 				changes[in.watch] = Path
-			case mask&in.mask != 0 && in.name == anyEntry:
+			case e.mask&in.mask != 0 && in.name == anyEntry:
 				changes[in.watch] = max(changes[in.watch], Entries)
 			}
 		}
@@ -210,7 +207,7 @@ func (w *Watcher) add(local string, in interest) int32 {
 			w.degraded(err, "fs.inotify.max_user_watches")
 		}
 		if err != nil {
-			break // the path is gone, which its parent tells, or is not ours to see
+			break // the path is gone, which its parent's watch reports, or may not be read
 		}
 		// Otherwise another Watch may have given up this very descriptor meanwhile.
 		if removals == w.removals {

@@ -25,7 +25,7 @@ func logsRun(flags ...string) []string {
 }
 
 func logsCheck(s *lab.Shell, flags ...string) lab.Report {
-	return s.Agent(append([]string{"check", "--only=logs.size", "--log-max-size=64Ki", runPatient}, flags...)...)
+	return s.Agent(append([]string{"check", "--profile=virtlet", "--only=logs.size", "--log-max-size=64Ki", runPatient}, flags...)...)
 }
 
 // logsShell gives a subtest empty log directories.
@@ -76,12 +76,15 @@ func logsSettle(s *lab.Shell, agent *lab.Proc) {
 // logsWantEachLineOnce reads a log back as the manual says to.
 func logsWantEachLineOnce(t *testing.T, s *lab.Shell, path string, last int) {
 	t.Helper()
-	if r := s.Run("bash", "-c", fmt.Sprintf(`(zcat %[1]s.*.gz; tr -d '\0' <%[1]s) | cmp - <(%[2]s)`, path, logsLines(last))); r.Code != 0 {
+	if r := s.Run("bash", "-c", fmt.Sprintf(`(zcat %[1]s.0?????????.gz; tr -d '\0' <%[1]s) | cmp - <(%[2]s)`, path, logsLines(last))); r.Code != 0 {
 		t.Errorf("%s and its archives do not hold the lines 1 to %d: %v\n%s", path, last, r, s.Sh("ls -ls "+path+"*"))
 	}
 }
 
-func logsHasHole(s *lab.Shell, path string) bool { return s.Try("cmp -n 1 /dev/zero " + path) }
+// logsHasHole does not open the log, since a reader would keep the hole from being dropped.
+func logsHasHole(s *lab.Shell, path string) bool {
+	return s.Try("test $(($(stat -c '%s - %b * %B' " + path + "))) -gt 0")
+}
 
 func TestLogRotation(t *testing.T) {
 	t.Parallel()
@@ -222,6 +225,52 @@ func TestLogRotation(t *testing.T) {
 		s.Must("ls", log+".1.gz", log+".0") // logrotate's and virtlogd's
 	})
 
+	t.Run("readers that keep up miss and repeat nothing", func(t *testing.T) {
+		s := logsShell(t, n)
+		s.Sh("touch " + log)
+		// The poller rests until the log is far over the cap, and has to be waited for.
+		poller := s.Start("sh", "-c", "exec <"+log+" >/tmp/polled; echo open >&2; while :; do cat; sleep 1; done")
+		poller.AwaitOutput("open")
+		tail := s.Start("sh", "-c", "exec tail -n +1 -f "+log+" >/tmp/followed")
+		tail.Await("the log to be open", func() bool { return s.Try(fmt.Sprintf("ls -l /proc/%d/fd | grep vm.log", tail.PID)) })
+		agent := s.Start(logsRun("--interval=1h")...)
+		w := logsWrite(s, ">>", log)
+		agent.Await("five archives", func() bool { return logsArchives(s, log) >= 5 })
+		last := w.stop(t)
+		for _, read := range []string{"/tmp/polled", "/tmp/followed"} {
+			agent.Await("the last line in "+read, func() bool { return s.Try(fmt.Sprintf("tail -n 1 %s | grep 0%d$", read, last)) })
+			if r := s.Run("sh", "-c", logsLines(last)+" | cmp - "+read); r.Code != 0 {
+				t.Errorf("%s does not hold each line once: %v", read, r)
+			}
+		}
+		logsSettle(s, s.Start(logsRun()...))
+		logsWantEachLineOnce(t, s, log, last)
+	})
+
+	t.Run("archives keep their order and their limit after chown -R", func(t *testing.T) {
+		s := logsShell(t, n)
+		for range 4 {
+			s.Sh(fmt.Sprintf("%s >>%s; chown -R %d %s", logsLines(3000), log, lab.QEMUUser, logsQEMU))
+			logsSettle(s, s.Start(logsRun("--log-keep=2")...))
+		}
+		if got := s.Sh("cd " + logsQEMU + "; echo vm.log.*"); got != "vm.log.0000000003.gz vm.log.0000000004.gz" {
+			t.Errorf("the archives are %s", got)
+		}
+	})
+
+	t.Run("thousands of empty directories cost few watches, and a busy log among them keeps its own", func(t *testing.T) {
+		s := logsShell(t, n)
+		const busy = logsConsoles + "/busy/vm.log"
+		s.Sh("cd " + logsConsoles + "; mkdir busy; touch " + busy + "; seq 12000 | xargs mkdir; " + logsLines(3000) + " >" + log)
+		agent := s.Start(logsRun("--interval=1h")...)
+		agent.Await("the first pass", func() bool { return logsArchives(s, log) > 0 })
+		logsWrite(s, ">>", busy)
+		agent.Await("the busy log's archives", func() bool { return logsArchives(s, busy) > 1 })
+		if watches, _ := strconv.Atoi(s.Sh(fmt.Sprintf("grep -hs ^inotify /proc/%d/fdinfo/* | wc -l", agent.PID))); watches > 300 {
+			t.Errorf("the agent has %d watches", watches)
+		}
+	})
+
 	t.Run("check names the largest log first and changes nothing, also without root", func(t *testing.T) {
 		s := logsShell(t, n)
 		s.Sh(fmt.Sprintf("cd %s; %s >a.log; %s >b.log; chmod 600 *; truncate -s 1T sparse.log; echo x >>sparse.log", logsQEMU, logsLines(2000), logsLines(3000)))
@@ -303,7 +352,10 @@ func TestLogRotation(t *testing.T) {
 			{"rm 0.log.20260101-000000", "deleted"},
 		} {
 			say("before-" + step.what)
-			s.Sh("sleep 0.05; cd " + dir + "; " + step.change) // past the granularity of file times
+			virtlet.Await("the coarse clock of file times to move on", func() bool {
+				return s.Try(fmt.Sprintf("touch /tmp/now; test /tmp/now -nt /proc/%d/fd/1", virtlet.PID))
+			})
+			s.Sh("cd " + dir + "; " + step.change)
 			logsCheck(s).Want(t, "logs.size", lab.OK, "")
 			say("after-" + step.what)
 			r := logsCheck(s)
@@ -336,12 +388,11 @@ func TestLogsBesideLibvirt(t *testing.T) {
 	n.MountExt4(logsQEMU, 32)
 	daemon := n.StartLibvirtd()
 	guest := n.StartGuest("running")
-	const withLibvirt = "--only=libvirt.connection"
 
 	t.Run("a running guest's log is rotated under it, also while libvirtd is stopped", func(t *testing.T) {
 		s := n.For(t)
 		const log = logsQEMU + "/running.log"
-		agent := s.Start(logsRun(withLibvirt, "--timeout=1s")...)
+		agent := s.Start(logsRun("--timeout=1s")...)
 		s.Sh(logsLines(3000) + " >>" + log)
 		agent.Await("an archive", func() bool { return logsArchives(s, log) > 0 })
 		daemon.Signal(syscall.SIGSTOP)
@@ -377,18 +428,18 @@ cd /var/log; mkdir -p virtlet/vms/defined-pod virtlet/vms/gone-pod virtlet/vms/s
 		reader := s.Start("sh", "-c", "exec sleep inf <"+logsQEMU+"/open.log")
 		reader.Await("the log to be open", func() bool { return s.Try(fmt.Sprintf("readlink /proc/%d/fd/0 | grep -q open.log", reader.PID)) })
 
-		shown := logsCheck(s, withLibvirt).Want(t, "logs.size", lab.OK, "", "to be pruned", gone[0], gone[2], gone[3])
+		shown := logsCheck(s).Want(t, "logs.size", lab.OK, "", "to be pruned", gone[0], gone[2], gone[3])
 		if strings.Count(shown.Message, ".log") != 3 {
 			t.Errorf("check would prune more: %s", shown.Message)
 		}
 
-		if other := logsCheck(s, withLibvirt, "--profile=libvirt"); strings.Contains(other.Stdout, "prune") {
+		if other := logsCheck(s, "--profile=libvirt"); strings.Contains(other.Stdout, "prune") {
 			t.Errorf("the profile libvirt would prune: %v", other)
 		}
 
 		daemon.Kill()
-		logsCheck(s, withLibvirt).Want(t, "logs.size", lab.OK, "", "old logs are kept, because libvirt cannot say")
-		agent := s.Start(logsRun(withLibvirt)...)
+		logsCheck(s).Want(t, "logs.size", lab.OK, "", "old logs are kept, because libvirt cannot say")
+		agent := s.Start(logsRun()...)
 		for range 2 { // a rotation shows that a repair has been and gone
 			archives := logsArchives(s, logsQEMU+"/busy.log")
 			s.Sh(logsLines(3000) + " >>" + logsQEMU + "/busy.log")
@@ -401,6 +452,7 @@ cd /var/log; mkdir -p virtlet/vms/defined-pod virtlet/vms/gone-pod virtlet/vms/s
 			agent.Await(path+" to be pruned", func() bool { return !s.Exists(path) })
 		}
 		s.Must(append([]string{"ls", logsQEMU + "/recent.log"}, kept...)...)
+		s.Must("rm", logsQEMU+"/open.log") // whose reader ends here
 	})
 
 	t.Run("only root's virtlogd is one", func(t *testing.T) {
@@ -428,5 +480,12 @@ cd /var/log; mkdir -p virtlet/vms/defined-pod virtlet/vms/gone-pod virtlet/vms/s
 		if strings.Contains(r.Stdout, `"repair"`) {
 			t.Errorf("a repair is on offer: %s", r.Stdout)
 		}
+
+		s.Sh(logsLines(40000) + " >>" + logsQEMU + "/logged.log")
+		logsCheck(s).Want(t, "logs.size", lab.Warn, "VirtlogdDoesNotRotate", "over virtlogd's max_size of 2Mi")
+		s.WriteFile("/etc/libvirt/virtlogd.conf", "#max_size = 1\nmax_size = 10485760 # raised\n")
+		logsCheck(s).Want(t, "logs.size", lab.OK, "", "rotates it at 10Mi")
+		s.WriteFile("/etc/libvirt/virtlogd.conf", "max_size = 0\n")
+		logsCheck(s).Want(t, "logs.size", lab.Warn, "VirtlogdDoesNotRotate", "logged.log is over 64Ki", "max_size = 0")
 	})
 }

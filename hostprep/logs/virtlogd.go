@@ -1,0 +1,53 @@
+package logs
+
+import (
+	"strings"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+)
+
+const (
+	virtlogdConf           = "/etc/libvirt/virtlogd.conf"
+	virtlogdDefaultMaxSize = 2 << 20
+)
+
+var notRolledOver = check.Reason{
+	Name: "VirtlogdDoesNotRotate", Status: check.StatusWarn,
+	Means: "virtlogd writes a log that is over the cap, and does not rotate it",
+	Remedy: "set max_size in virtlogd.conf above 0, and run `systemctl reload virtlogd` or send it SIGUSR1; " +
+		"never restart it, because running VMs would lose their logs",
+}
+
+// inspectVirtlogd judges a log over the cap that virtlogd has open. Rotating it is virtlogd's job.
+func inspectVirtlogd(p host.Process, l *log, limit int64) check.Result {
+	file := virtlogdConfPath(p)
+	conf, err := libvirt.ReadConf(p.Root(), file)
+	if err != nil {
+		return check.CannotLook(err)
+	}
+	maxSize := int64(conf.Int("max_size", virtlogdDefaultMaxSize))
+	switch {
+	case maxSize == 0:
+		return notRolledOver.Found("%s is over %s, and virtlogd has max_size = 0 in %s", l.path(), sizeText(limit), file)
+	case l.bytes > maxSize: // it has not read the file since it was changed
+		return notRolledOver.Found("%s is over %s, and over virtlogd's max_size of %s in %s",
+			l.path(), sizeText(limit), sizeText(maxSize), file)
+	}
+	return check.OK("%s is left to virtlogd, which rotates it at %s", l.path(), sizeText(maxSize))
+}
+
+// virtlogdConfPath names the daemon's configuration file, in its own mount namespace.
+func virtlogdConfPath(p host.Process) string {
+	args, _ := p.Args() // one that has exited has none
+	for i, arg := range args {
+		if file, ok := strings.CutPrefix(arg, "--config="); ok {
+			return file
+		}
+		if (arg == "-f" || arg == "--config") && i+1 < len(args) {
+			return args[i+1]
+		}
+	}
+	return virtlogdConf
+}
