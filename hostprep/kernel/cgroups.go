@@ -12,6 +12,8 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 const cgroupRoot = "/sys/fs/cgroup"
@@ -22,7 +24,8 @@ var controllers = []string{"cpu", "cpuacct", "cpuset", "memory", "devices", "blk
 var (
 	noCPUController = check.Reason{
 		Name: "NoCPUController", Status: check.StatusFail,
-		Means:  "the cgroup controller cpu is missing, and libvirt refuses the CPU shares that Virtlet and Nova give to VMs",
+		Means: "the cgroup controller cpu is missing, and libvirt refuses the CPU shares that " +
+			"Virtlet and Nova give to VMs",
 		Remedy: "mount the controller under /sys/fs/cgroup, or boot a kernel that has it",
 	}
 	controllerMissing = check.Reason{
@@ -34,19 +37,32 @@ var (
 
 func cgroups(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:      "kernel.cgroups",
-		Holds:   "the cgroup controllers that libvirt uses exist",
-		Why:     "libvirt refuses to start a VM whose CPU shares, pinning or limits it cannot apply. It uses cpu, cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2.",
+		ID:    "kernel.cgroups",
+		Holds: "the cgroup controllers that libvirt uses exist",
+		Why: "libvirt refuses to start a VM whose CPU shares, pinning or limits it cannot apply. It uses cpu, " +
+			"cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2.",
 		Reasons: []check.Reason{noCPUController, controllerMissing},
 		Wake:    check.Wake{Mounts: true},
-		Inspect: whenLive(e, inspectCgroups),
+		Live:    true,
+		Inspect: func(ctx context.Context) check.Result { return inspectCgroups(ctx, e) },
 	}
 }
 
 func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
-	version, offered, err := offeredControllers(ctx, e.Host)
+	table, err := e.Host.Mounts(ctx)
 	if err != nil {
 		return check.CannotLook(err)
+	}
+	version, onHost, err := offeredControllers(e.Host, table)
+	if err != nil {
+		return check.CannotLook(err)
+	}
+	e.WatchLibvirt(ctx) // a new daemon has new mounts
+	offered, view := onHost, libvirt.OwnView(ctx, e.Host)
+	if view != nil && e.Profile.Has(profile.Libvirt) {
+		if _, theirs, err := offeredControllers(view.Root, view.Mounts); err == nil { // or it has just exited
+			offered = theirs
+		}
 	}
 	args, _ := e.Host.BootArgs() // they only improve the remedy
 	var disabled []string
@@ -66,7 +82,11 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 			reason = noCPUController
 		}
 		r := reason.Found("%s lacks the controller %s", version, name)
-		if slices.Contains(disabled, name) || name == "blkio" && slices.Contains(disabled, "io") {
+		if slices.Contains(onHost, name) {
+			r = reason.Found("the host has the controller %s, but the mount namespace of %s lacks it",
+				name, view.Daemon.Name).
+				WithRemedy("give libvirt's pod the host's %s as a volume", cgroupRoot)
+		} else if slices.Contains(disabled, name) || name == "blkio" && slices.Contains(disabled, "io") {
 			r = r.WithRemedy("take the controller out of cgroup_disable on the kernel's command line, and reboot")
 		}
 		findings = append(findings, r)
@@ -75,14 +95,11 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 }
 
 // offeredControllers joins those of both versions, as libvirt does on a host that mounts both.
-func offeredControllers(ctx context.Context, h *host.Host) (version string, offered []string, err error) {
-	table, err := h.Mounts(ctx)
-	if err != nil {
-		return "", nil, err
-	}
+func offeredControllers(h *host.Host, table *host.MountTable) (version string, offered []string, err error) {
 	version = "the host, which mounts no cgroups,"
 	for _, m := range table.All {
-		if m.FSType != "cgroup" && m.FSType != "cgroup2" || !strings.HasPrefix(m.Mountpoint, cgroupRoot) || table.Holding(m.Mountpoint) != m {
+		if m.FSType != "cgroup" && m.FSType != "cgroup2" || !strings.HasPrefix(m.Mountpoint, cgroupRoot) ||
+			table.Holding(m.Mountpoint) != m {
 			continue
 		}
 		if m.FSType == "cgroup" {

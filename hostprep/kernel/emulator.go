@@ -15,7 +15,8 @@ import (
 // libexecQEMU is the emulator of Red Hat's distributions, and so of KubeVirt's pods on any host.
 const libexecQEMU = "/usr/libexec/qemu-kvm"
 
-var nativeQEMU = "qemu-system-" + strings.NewReplacer("amd64", "x86_64", "arm64", "aarch64", "ppc64le", "ppc64").Replace(runtime.GOARCH)
+var nativeQEMU = "qemu-system-" + strings.NewReplacer("amd64",
+	"x86_64", "arm64", "aarch64", "ppc64le", "ppc64").Replace(runtime.GOARCH)
 
 func isEmulator(file string) bool {
 	name := path.Base(file)

@@ -15,6 +15,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 const poolsDir = "/sys/kernel/mm/hugepages"
@@ -28,30 +29,34 @@ var hugepageCount = &check.Gauge{
 var (
 	hugepagesNotMounted = check.Reason{
 		Name: "HugepagesNotMounted", Status: check.StatusWarn,
-		Means:  "hugepages are reserved, but there is no writable hugetlbfs of their size, through which libvirt would use them",
+		Means:  "hugepages are reserved, but there is no writable hugetlbfs of their size where libvirtd can see it",
 		Remedy: "mount a hugetlbfs with that pagesize, and restart libvirtd, which looks for one only as it starts",
 	}
 	tooFewHugepages = check.Reason{
 		Name: "TooFewHugepages", Status: check.StatusWarn,
-		Means:  "there are fewer hugepages than the kernel's command line asks for",
-		Remedy: "see in dmesg whether memory ran short at boot, and whether a sysctl lowers vm.nr_hugepages afterwards; ask for no more than fits",
+		Means: "there are fewer hugepages than the kernel's command line asks for",
+		Remedy: "see in dmesg whether memory ran short at boot, " +
+			"and whether a sysctl lowers vm.nr_hugepages afterwards; ask for no more than fits",
 	}
 	hugepagesForbidden = check.Reason{
 		Name: "HugepagesForbidden", Status: check.StatusWarn,
-		Means:  "libvirtd is in a cgroup whose hugetlb limit is 0, so a QEMU that stays there gets no pages, however many are free",
+		Means: "libvirtd is in a cgroup whose hugetlb limit is 0, so a QEMU that stays there gets no pages, " +
+			"however many are free",
 		Remedy: "request hugepages in the resources of libvirt's pod, or start libvirtd outside the pod's hugetlb cgroup",
 	}
 )
 
 func hugepages(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:      "kernel.hugepages",
-		Holds:   "the hugepages that are configured are usable",
-		Why:     "Reserved pages are lost to everything else, and a VM that asks for them does not start unless libvirt can reach them.",
+		ID:    "kernel.hugepages",
+		Holds: "the hugepages that are configured are usable",
+		Why: "Reserved pages are lost to everything else, " +
+			"and a VM that asks for them does not start unless libvirt can reach them.",
 		Reasons: []check.Reason{hugepagesNotMounted, tooFewHugepages, hugepagesForbidden},
 		Gauges:  []*check.Gauge{hugepageCount},
 		Wake:    check.Wake{Mounts: true},
-		Inspect: whenLive(e, inspectHugepages),
+		Live:    true,
+		Inspect: func(ctx context.Context) check.Result { return inspectHugepages(ctx, e) },
 	}
 }
 
@@ -101,27 +106,28 @@ func inspectHugepages(ctx context.Context, e *env.Env) check.Result {
 	var figures []check.Measurement
 	for _, p := range pools {
 		if p.total < asked[p.size] {
-			findings = append(findings, tooFewHugepages.Found("the kernel's command line asks for %d hugepages of %v, but there are %d", asked[p.size], p.size, p.total))
+			findings = append(findings, tooFewHugepages.Found("the kernel's command line asks for %d hugepages of "+
+				"%v, but there are %d", asked[p.size], p.size, p.total))
 		}
 		if p.total == 0 {
 			continue
 		}
-		figures = append(figures, hugepageCount.At(float64(p.total), p.size.String(), "total"), hugepageCount.At(float64(p.free), p.size.String(), "free"))
-		switch point, err := hugetlbfs(ctx, e.Host, p.size, usual); {
-		case err != nil:
-			findings = append(findings, check.CannotLook(err))
-		case point == "":
-			findings = append(findings, hugepagesNotMounted.Found("hugepages of %v are reserved, but no hugetlbfs of that size is mounted", p.size).
-				WithRemedy("run `mkdir -p /dev/hugepages%[1]v && mount -t hugetlbfs -o pagesize=%[1]v none /dev/hugepages%[1]v`, make that permanent, and restart libvirtd", p.size))
-		default:
-			summaries = append(summaries, fmt.Sprintf("%d hugepages of %v at %s", p.total, p.size, point))
+		figures = append(figures, hugepageCount.At(float64(p.total), p.size.String(), "total"),
+			hugepageCount.At(float64(p.free), p.size.String(), "free"))
+		if !e.Profile.Has(profile.Libvirt) { // kubelet mounts a hugetlbfs for each VM's pod
+			summaries = append(summaries, fmt.Sprintf("%d hugepages of %v", p.total, p.size))
+			continue
 		}
+		e.WatchLibvirt(ctx) // a new daemon has new mounts
+		mounted := inspectHugetlbfs(ctx, e.Host, p, usual)
+		findings, summaries = append(findings, mounted), append(summaries, mounted.Message)
 		// Virtlet's wrapper takes QEMU out of the pod's hugetlb cgroup.
-		if e.Profile != env.Virtlet {
+		if !e.Profile.Has(profile.Virtlet) {
 			findings = append(findings, hugetlbLimitFaults(ctx, e.Host, p.size)...)
 		}
 	}
-	return check.Merge(check.OK("%s", cmp.Or(check.List(summaries), "no hugepages are reserved")).With(figures...), findings...)
+	return check.Merge(check.OK("%s", cmp.Or(check.List(summaries), "no hugepages are reserved")).With(figures...),
+		findings...)
 }
 
 func readPools(h *host.Host) ([]pool, error) {
@@ -147,10 +153,16 @@ func readPools(h *host.Host) ([]pool, error) {
 }
 
 func defaultPageSize(h *host.Host) (pageSize, error) {
+	size, err := meminfo(h, "Hugepagesize")
+	return parsePageSize(size), err
+}
+
+// meminfo returns one value of /proc/meminfo, or "" if the kernel has none of that name.
+func meminfo(h *host.Host, name string) (string, error) {
 	info, err := h.ReadAttribute("/proc/meminfo")
-	_, rest, _ := strings.Cut(info, "Hugepagesize:")
-	line, _, _ := strings.Cut(rest, "\n")
-	return parsePageSize(strings.TrimSpace(line)), err
+	_, rest, _ := strings.Cut(info, name+":")
+	value, _, _ := strings.Cut(rest, "\n")
+	return strings.TrimSpace(value), err
 }
 
 // askedAtBoot follows the kernel: a count belongs to the size named before it,
@@ -174,23 +186,45 @@ func askedAtBoot(args []host.BootArg, size pageSize) map[pageSize]int {
 	return asked
 }
 
-// hugetlbfs returns where libvirt would find pages of a size. A pod's own volume does not count.
-func hugetlbfs(ctx context.Context, h *host.Host, size, usual pageSize) (string, error) {
+func inspectHugetlbfs(ctx context.Context, h *host.Host, p pool, usual pageSize) check.Result {
 	table, err := h.Mounts(ctx)
 	if err != nil {
-		return "", err
+		return check.CannotLook(err)
 	}
+	point := hugetlbfs(table, p.size, usual)
+	if view := libvirt.OwnView(ctx, h); view != nil {
+		hosts := point
+		if point = hugetlbfs(view.Mounts, p.size, usual); point == "" && hosts != "" {
+			return hugepagesNotMounted.
+				Found("the host has hugepages of %v at %s, but the mount namespace of %s has no such mount",
+					p.size, hosts, view.Daemon.Name).
+				WithRemedy("restart libvirt's container, once vms.survival says that its VMs would outlive it; "+
+					"if the mount is still missing there, give the pod %s as a volume", hosts)
+		}
+	}
+	if point == "" {
+		return hugepagesNotMounted.Found("hugepages of %v are reserved, but no hugetlbfs of that size is mounted", p.size).
+			WithRemedy("run `mkdir -p /dev/hugepages%[1]v && mount -t hugetlbfs -o pagesize=%[1]v "+
+				"none /dev/hugepages%[1]v`, "+
+				"make that permanent, and restart libvirtd", p.size)
+	}
+	return check.OK("%d hugepages of %v at %s", p.total, p.size, point)
+}
+
+// hugetlbfs returns where libvirt would find pages of a size. Another pod's volume does not count.
+func hugetlbfs(table *host.MountTable, size, usual pageSize) string {
 	for _, m := range table.All {
-		if m.FSType != "hugetlbfs" || !strings.HasPrefix(m.Options, "rw") || strings.Contains(m.Mountpoint, "/kubernetes.io~") {
+		if m.FSType != "hugetlbfs" || !strings.HasPrefix(m.Options, "rw") ||
+			strings.Contains(m.Mountpoint, "/kubernetes.io~") {
 			continue
 		}
 		_, option, _ := strings.Cut(m.VFSOptions, "pagesize=")
 		option, _, _ = strings.Cut(option, ",")
 		if cmp.Or(parsePageSize(option), usual) == size && table.Holding(m.Mountpoint) == m {
-			return m.Mountpoint, nil
+			return m.Mountpoint
 		}
 	}
-	return "", nil
+	return ""
 }
 
 // hugetlbLimitFaults looks for a limit of 0 on libvirtd's cgroup, or on one above it.
@@ -223,7 +257,8 @@ func hugetlbLimitFaults(ctx context.Context, h *host.Host, size pageSize) []chec
 				if limit, err := optional(h, path.Join(root, group, file)); err != nil {
 					return []check.Result{check.CannotLook(err)}
 				} else if limit == "0" {
-					return []check.Result{hugepagesForbidden.Found("%s is in the cgroup %s, where %s is 0", p.Name, group, file)}
+					return []check.Result{hugepagesForbidden.Found("%s is in the cgroup %s, where %s is 0",
+						p.Name, group, file)}
 				}
 			}
 		}

@@ -3,7 +3,6 @@
 package kernel
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 
@@ -14,17 +13,7 @@ import (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{cgroups(e), hugepages(e), securityModules(e), secureGuests(e)}
-}
-
-// whenLive makes an inspection that applies only to a running system.
-func whenLive(e *env.Env, inspect func(context.Context, *env.Env) check.Result) func(context.Context) check.Result {
-	return func(ctx context.Context) check.Result {
-		if !e.Host.Live() {
-			return check.NotLive()
-		}
-		return inspect(ctx, e)
-	}
+	return []*check.Check{cgroups(e), hugepages(e), securityModules(e), secureGuests(e), chartNeeds(e)}
 }
 
 // optional reads an attribute that not every kernel has. One that is absent is empty.

@@ -1,17 +1,15 @@
 package kernel
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/fixture"
 )
 
 // files is a made-up /proc and /sys, for what the kernel lab cannot show.
@@ -23,33 +21,15 @@ func (f files) with(more files) files {
 	return all
 }
 
-func (f files) want(t *testing.T, inspect func(context.Context, *env.Env) check.Result, profile env.Profile, verdict, text string) {
+func (f files) host(t *testing.T, profile string) *fixture.Host {
+	return fixture.New(t, profile, fixture.Files(files{"/proc/cmdline": ""}.with(f)))
+}
+
+func (f files) want(t *testing.T, build func(*env.Env) *check.Check, profile, verdict, text string) {
 	t.Helper()
-	root := t.TempDir()
-	for name, content := range (files{"/proc/cmdline": ""}).with(f) {
-		path := filepath.Join(root, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			t.Fatal(err)
-		}
-		var err error
-		if strings.Contains(name, "/ns/") {
-			err = os.Symlink(content, path)
-		} else {
-			err = os.WriteFile(path, []byte(content), 0o644)
-		}
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
-	e, err := env.Open(env.Options{HostRoot: root, Profile: profile}, env.Check)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer e.Close()
-	r := inspect(t.Context(), e)
-	if got := strings.TrimSpace(fmt.Sprint(r.Status, " ", r.Reason)); got != verdict || !strings.Contains(r.Message+"\n"+r.Remedy, text) {
-		t.Errorf("got %s: %s (%s)\nwant %s, with %q", got, r.Message, r.Remedy, verdict, text)
-	}
+	h := f.host(t, profile)
+	status, reason, _ := strings.Cut(verdict, " ")
+	h.Inspect(build(h.Env)).Want(check.Status(status), reason, text)
 }
 
 func audited(kind string, age time.Duration, text string) string {
@@ -66,21 +46,26 @@ func mounts(lines ...string) string {
 
 var daemon = files{
 	"/proc/7/comm": "libvirtd\n", "/proc/7/status": "State:\tS\nUid:\t0\n", "/proc/7/task/7/comm": "", "/proc/7/task/8/comm": "",
-	"/proc/7/ns/mnt": "mnt:[1]", "/proc/1/ns/mnt": "mnt:[1]",
+	"/proc/7/ns/mnt": "-> mnt:[1]", "/proc/1/ns/mnt": "-> mnt:[1]",
 }
 
 // apart gives the daemon mounts and directories of its own, as KubeVirt's has.
-var apart = files{"/proc/7/ns/mnt": "mnt:[2]"}
+var apart = files{"/proc/7/ns/mnt": "-> mnt:[2]"}
+
+// contained is a daemon in a pod, on the node's own directories.
+var contained = daemon.with(apart).with(files{"/run/libvirt/libvirt-sock": ""})
+
+const virtlet, openStack, plain = "virtlet", "openstack-helm", "libvirt"
 
 func TestSELinuxFailsOnlyOnAPresentDenialOfTheEmulator(t *testing.T) {
 	const avc = `avc:  denied  { execute } for  pid=9 comm="rpc-worker" name="qemu-kvm" scontext=system_u:system_r:svirt_t:s0:c1,c2 ` +
 		`tcontext=system_u:object_r:unlabeled_t:s0 tclass=file permissive=0`
 	enforcing, denial := files{seLinuxEnforce: "1"}, audited("AVC", time.Minute, avc)
 
-	enforcing.want(t, inspectSecurityModules, env.Virtlet, "warn SELinuxEnforcing", "")
-	files{seLinuxEnforce: "0", auditLog: denial}.want(t, inspectSecurityModules, env.Virtlet, "ok", "permissive")
+	enforcing.want(t, securityModules, virtlet, "warn SELinuxEnforcing", "")
+	files{seLinuxEnforce: "0", auditLog: denial}.want(t, securityModules, virtlet, "ok", "permissive")
 	enforcing.with(files{auditLog: strings.Repeat("noise\n", tailLimit) + denial}).
-		want(t, inspectSecurityModules, env.Libvirt, "fail SELinuxDenied", "svirt_t access to qemu-kvm (unlabeled_t)")
+		want(t, securityModules, plain, "fail SELinuxDenied", "svirt_t access to qemu-kvm (unlabeled_t)")
 	for _, log := range []string{
 		"",
 		audited("AVC", 2*time.Hour, avc),
@@ -92,7 +77,7 @@ func TestSELinuxFailsOnlyOnAPresentDenialOfTheEmulator(t *testing.T) {
 		strings.Replace(denial, "svirt_t", "svirt_lxc_net_t", 1),
 		strings.Replace(denial, "svirt_t", "virtnodedevd_t", 1),
 	} {
-		enforcing.with(files{auditLog: log}).want(t, inspectSecurityModules, env.Libvirt, "ok", "no recent denial")
+		enforcing.with(files{auditLog: log}).want(t, securityModules, plain, "ok", "no recent denial")
 	}
 }
 
@@ -102,14 +87,14 @@ func TestAppArmorIsJudgedByWhatTheKernelEnforces(t *testing.T) {
 	denial := audited("AVC", time.Minute, `apparmor="DENIED" operation="exec" profile="/usr/sbin/libvirtd" name="/vmwrapper" pid=9`)
 	reload := audited("AVC", 0, `apparmor="STATUS" operation="profile_replace" profile="unconfined" name="/usr/sbin/libvirtd"`)
 
-	loaded.with(files{auditLog: denial}).want(t, inspectSecurityModules, env.Virtlet, "fail AppArmorDenied", "/vmwrapper")
-	loaded.with(files{auditLog: denial + reload}).want(t, inspectSecurityModules, env.Virtlet, "warn AppArmorEnforcing", "profile /usr/sbin/libvirtd is")
-	loaded.with(files{auditLog: strings.Replace(denial, "/vmwrapper", "/usr/bin/ls", 1)}).want(t, inspectSecurityModules, env.Libvirt, "ok", "")
+	loaded.with(files{auditLog: denial}).want(t, securityModules, virtlet, "fail AppArmorDenied", "/vmwrapper")
+	loaded.with(files{auditLog: denial + reload}).want(t, securityModules, virtlet, "warn AppArmorEnforcing", "profile /usr/sbin/libvirtd is")
+	loaded.with(files{auditLog: strings.Replace(denial, "/vmwrapper", "/usr/bin/ls", 1)}).want(t, securityModules, plain, "ok", "")
 
-	on.want(t, inspectSecurityModules, env.Virtlet, "unknown CannotInspect", "mount securityfs")
-	on.with(daemon).with(files{"/proc/7/attr/current": "unconfined\n"}).want(t, inspectSecurityModules, env.Virtlet, "ok", "")
-	on.with(daemon).with(files{"/proc/7/attr/current": "custom (enforce)\n"}).want(t, inspectSecurityModules, env.Virtlet, "warn AppArmorEnforcing", "custom")
-	on.with(daemon).with(apart).with(files{appArmorProfiles: "", "/proc/7/attr/current": "custom (enforce)\n"}).want(t, inspectSecurityModules, env.Virtlet, "ok", "")
+	on.want(t, securityModules, virtlet, "unknown CannotInspect", "mount securityfs")
+	on.with(daemon).with(files{"/proc/7/attr/current": "unconfined\n"}).want(t, securityModules, virtlet, "ok", "")
+	on.with(daemon).with(files{"/proc/7/attr/current": "custom (enforce)\n"}).want(t, securityModules, virtlet, "warn AppArmorEnforcing", "custom")
+	on.with(daemon).with(apart).with(files{appArmorProfiles: "", "/proc/7/attr/current": "custom (enforce)\n"}).want(t, securityModules, virtlet, "ok", "")
 }
 
 func execDenied(profile, program string) string {
@@ -125,13 +110,13 @@ func TestADenialByAVMsProfileLastsUntilOneIsLoadedAnew(t *testing.T) {
 		on := files{appArmorEnabled: "Y\n", appArmorProfiles: "libvirtd (" + daemonMode + ")\n"}
 		denial := execDenied(vm, "/usr/bin/kvm")
 		for _, since := range []string{"", status("remove", vm), status("replace", vm) + status("remove", vm), status("replace", next), status("load", "man")} {
-			on.with(files{auditLog: denial + since}).want(t, inspectSecurityModules, env.Libvirt, "fail AppArmorDenied", "abstractions/libvirt-qemu")
+			on.with(files{auditLog: denial + since}).want(t, securityModules, plain, "fail AppArmorDenied", "abstractions/libvirt-qemu")
 		}
 		for _, log := range []string{
 			denial + status("replace", vm), denial + status("remove", vm) + status("load", next),
 			execDenied(vm, "/usr/bin/dash"), execDenied("libvirt-exporter", "/usr/bin/kvm"),
 		} {
-			on.with(files{auditLog: log}).want(t, inspectSecurityModules, env.Libvirt, "ok", "")
+			on.with(files{auditLog: log}).want(t, securityModules, plain, "ok", "")
 		}
 	}
 }
@@ -151,16 +136,16 @@ func TestOnlyADenialOfTheNodesEmulatorFails(t *testing.T) {
 		t.Run(module, func(t *testing.T) {
 			const other = "warn OtherEmulatorDenied"
 			fails, enforcing := "fail "+module+"Denied", "warn "+module+"Enforcing"
-			denied(native).want(t, inspectSecurityModules, env.Libvirt, fails, native)
-			denied(foreign).want(t, inspectSecurityModules, env.Libvirt, other, foreign)
-			denied(foreign).want(t, inspectSecurityModules, env.Virtlet, enforcing, "")
+			denied(native).want(t, securityModules, plain, fails, native)
+			denied(foreign).want(t, securityModules, plain, other, foreign)
+			denied(foreign).want(t, securityModules, virtlet, enforcing, "")
 
-			denied(libexec).want(t, inspectSecurityModules, env.Libvirt, other, "")
-			denied(libexec).with(files{libexec: "", native: ""}).want(t, inspectSecurityModules, env.Libvirt, other, "")
+			denied(libexec).want(t, securityModules, plain, other, "")
+			denied(libexec).with(files{libexec: "", native: ""}).want(t, securityModules, plain, other, "")
 			installed := denied(libexec).with(files{libexec: ""})
-			installed.want(t, inspectSecurityModules, env.Libvirt, fails, libexec)
-			installed.want(t, inspectSecurityModules, env.OpenStackHelm, enforcing, "")
-			installed.with(daemon).want(t, inspectSecurityModules, env.OpenStackHelm, fails, libexec)
+			installed.want(t, securityModules, plain, fails, libexec)
+			installed.want(t, securityModules, openStack, enforcing, "")
+			installed.with(daemon).want(t, securityModules, openStack, fails, libexec)
 		})
 	}
 }
@@ -170,8 +155,8 @@ func TestAControllerDisabledAtBootIsNamed(t *testing.T) {
 		"/proc/cmdline":                    "cgroup_disable=pressure,memory",
 		"/proc/1/mountinfo":                mounts("/sys/fs/cgroup rw - cgroup2 none rw"),
 		cgroupRoot + "/cgroup.controllers": "cpuset cpu io pids\n",
-	}.want(t, inspectCgroups, env.Virtlet, "warn ControllerMissing", "cgroup_disable")
-	files{"/proc/1/mountinfo": mounts()}.want(t, inspectCgroups, env.Virtlet, "fail NoCPUController", "mounts no cgroups")
+	}.want(t, cgroups, virtlet, "warn ControllerMissing", "cgroup_disable")
+	files{"/proc/1/mountinfo": mounts()}.want(t, cgroups, virtlet, "fail NoCPUController", "mounts no cgroups")
 }
 
 func TestHugepagesNeedAMountOfTheirOwnSize(t *testing.T) {
@@ -186,25 +171,60 @@ func TestHugepagesNeedAMountOfTheirOwnSize(t *testing.T) {
 		"default_hugepagesz=1G hugepages=9":                "warn TooFewHugepages",
 		"hugepagesz=1g hugepages=0:4,1:5 hugepagesz=bogus": "warn TooFewHugepages",
 	} {
-		reserved.with(files{"/proc/cmdline": args}).want(t, inspectHugepages, env.Virtlet, verdict, "hugepages of 1G")
+		reserved.with(files{"/proc/cmdline": args}).want(t, hugepages, virtlet, verdict, "hugepages of 1G")
 	}
 	reserved.with(files{"/proc/1/mountinfo": mounts(
 		"/dev/hugepages rw - hugetlbfs none rw",
 		"/huge ro - hugetlbfs none rw,pagesize=1024M",
 		"/var/lib/kubelet/pods/1/volumes/kubernetes.io~empty-dir/huge rw - hugetlbfs none rw,pagesize=1024M",
-	)}).want(t, inspectHugepages, env.Virtlet, "warn HugepagesNotMounted", "pagesize=1G")
+	)}).want(t, hugepages, virtlet, "warn HugepagesNotMounted", "pagesize=1G")
 
 	limited := reserved.with(daemon).with(files{
 		"/proc/7/cgroup": "3:cpu:/\n2:hugetlb:/kubepods/pod1/c\n", cgroupRoot + "/hugetlb/kubepods/pod1/hugetlb.1GB.limit_in_bytes": "0\n",
 	})
-	limited.want(t, inspectHugepages, env.OpenStackHelm, "warn HugepagesForbidden", "/kubepods/pod1")
-	limited.with(apart).want(t, inspectHugepages, env.OpenStackHelm, "ok", "")
+	limited.want(t, hugepages, openStack, "warn HugepagesForbidden", "/kubepods/pod1")
+	limited.with(apart).want(t, hugepages, openStack, "ok", "")
+}
+
+func TestMountsAreJudgedInLibvirtdsOwnNamespace(t *testing.T) {
+	const pool, huge = poolsDir + "/hugepages-2048kB/", "/dev/hugepages rw - hugetlbfs none rw"
+	const cpu = "/sys/fs/cgroup/cpu rw - cgroup none rw,cpu"
+	const others = "/sys/fs/cgroup/others rw - cgroup none rw,cpuacct,cpuset,memory,devices,blkio"
+	node := contained.with(files{
+		pool + "nr_hugepages": "8", pool + "free_hugepages": "8", "/proc/meminfo": "Hugepagesize: 2048 kB\n",
+		"/proc/1/mountinfo": mounts(huge, cpu, others),
+	})
+	blind := node.with(files{"/proc/7/mountinfo": mounts(others)})
+	blind.want(t, hugepages, openStack, "warn HugepagesNotMounted", "at /dev/hugepages, but the mount namespace of libvirtd")
+	blind.want(t, cgroups, openStack, "fail NoCPUController", "mount namespace of libvirtd")
+
+	own := node.with(files{"/proc/1/mountinfo": mounts(cpu, others), "/proc/7/mountinfo": mounts(huge, cpu, others)})
+	own.want(t, hugepages, openStack, "ok", "at /dev/hugepages")
+	own.want(t, cgroups, openStack, "ok", "")
+}
+
+func TestWhatStopsTheChartsStartScriptIsNamed(t *testing.T) {
+	h := files{"/proc/meminfo": "HugePages_Total:       0\n", "/run/libvirt/": ""}.host(t, openStack)
+	chart := chartNeeds(h.Env)
+	h.Inspect(chart).Want(check.StatusFail, "NoSystemd", "systemd-run")
+	h.Write(fixture.Files{systemdDir + "/": ""})
+	h.Inspect(chart).Want(check.StatusOK, "")
+	h.Write(fixture.Files{"/proc/meminfo": "HugePages_Total:       8\n"})
+	h.Inspect(chart).Want(check.StatusFail, "NoHugepagesDirectory", hugepagesDir)
+	h.AddProcess(7, "libvirtd")
+	h.Inspect(chart).Want(check.StatusWarn, "NextStartWouldFail", hugepagesDir)
+
+	// A site that has taken systemd-run out of the script is not blamed between two pods.
+	h.Write(fixture.Files{hugepagesDir + "/": ""})
+	h.Remove(systemdDir)
+	h.Remove("/proc/7")
+	h.Inspect(chart).Want(check.StatusOK, "")
 }
 
 func TestSecureGuestsWarnOnlyWhenAskedFor(t *testing.T) {
 	sev := files{"/sys/module/kvm_amd/parameters/sev": "Y\n"}
-	sev.want(t, inspectSecureGuests, env.Libvirt, "skip", "")
-	sev.with(files{"/dev/sev": ""}).want(t, inspectSecureGuests, env.Libvirt, "ok", "AMD SEV")
-	sev.with(files{"/proc/cmdline": "kvm_amd.sev=1"}).want(t, inspectSecureGuests, env.Libvirt, "warn SecureGuestsOff", "/dev/sev")
-	files{"/sys/module/kvm_intel/parameters/tdx": "Y\n"}.want(t, inspectSecureGuests, env.Libvirt, "ok", "Intel TDX")
+	sev.want(t, secureGuests, plain, "skip", "")
+	sev.with(files{"/dev/sev": ""}).want(t, secureGuests, plain, "ok", "AMD SEV")
+	sev.with(files{"/proc/cmdline": "kvm_amd.sev=1"}).want(t, secureGuests, plain, "warn SecureGuestsOff", "/dev/sev")
+	files{"/sys/module/kvm_intel/parameters/tdx": "Y\n"}.want(t, secureGuests, plain, "ok", "Intel TDX")
 }

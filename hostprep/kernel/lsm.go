@@ -16,6 +16,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 const (
@@ -26,19 +27,22 @@ const (
 	// profilesLimit is a hundred times what a thousand VMs' profiles take.
 	profilesLimit = 8 << 20
 
-	unloadProfile = "unload the profile with `apparmor_parser -R` on its file, usually /etc/apparmor.d/usr.sbin.libvirtd, and link that file into /etc/apparmor.d/disable; " +
+	unloadProfile = "unload the profile with `apparmor_parser -R` on its file, " +
+		"usually /etc/apparmor.d/usr.sbin.libvirtd, and link that file into /etc/apparmor.d/disable; " +
 		"stopping the AppArmor service leaves it loaded"
 )
 
 var (
 	appArmorEnforcing = check.Reason{
 		Name: "AppArmorEnforcing", Status: check.StatusWarn,
-		Means:  "an enforcing AppArmor profile applies to libvirtd; the host's profile attaches by path, so it confines the daemon in a pod too, and does not know its emulator",
+		Means: "an enforcing AppArmor profile applies to libvirtd; the host's profile attaches by path, " +
+			"so it confines the daemon in a pod too, and does not know its emulator",
 		Remedy: unloadProfile,
 	}
 	appArmorDenied = check.Reason{
 		Name: "AppArmorDenied", Status: check.StatusFail,
-		Means:  "within the last hour, libvirtd's profile, which is still enforced, or that of a VM kept the node's emulator from running",
+		Means: "within the last hour, libvirtd's profile, which is still enforced, " +
+			"or that of a VM kept the node's emulator from running",
 		Remedy: unloadProfile,
 	}
 	seLinuxEnforcing = check.Reason{
@@ -48,12 +52,15 @@ var (
 	}
 	seLinuxDenied = check.Reason{
 		Name: "SELinuxDenied", Status: check.StatusFail,
-		Means:  "within the last hour, and under the present policy, SELinux kept the emulator from running or from using /dev/kvm",
-		Remedy: "read the denial with `ausearch -m avc`; restore the file's label with `restorecon`, or load a module that allows the access",
+		Means: "within the last hour, and under the present policy, " +
+			"SELinux kept the emulator from running or from using /dev/kvm",
+		Remedy: "read the denial with `ausearch -m avc`; restore the file's label with `restorecon`, " +
+			"or load a module that allows the access",
 	}
 	otherEmulatorDenied = check.Reason{
 		Name: "OtherEmulatorDenied", Status: check.StatusWarn,
-		Means:  "within the last hour, AppArmor or SELinux denied an emulator that is not the node's own: one for another architecture, or that of KubeVirt's pods",
+		Means: "within the last hour, AppArmor or SELinux denied an emulator that is not the node's own: " +
+			"one for another architecture, or that of KubeVirt's pods",
 		Remedy: "if VMs need that emulator, allow it in the policy; otherwise nothing needs doing",
 	}
 )
@@ -68,9 +75,11 @@ func securityModules(e *env.Env) *check.Check {
 		ID:    "kernel.lsm",
 		Holds: "no AppArmor or SELinux policy blocks the emulator",
 		Why: "A policy that does shows up only as \"Permission denied\" on a file whose mode is fine. " +
-			"The check reads the kernel's state, since a profile stays loaded when its service stops. On a plain host, the distribution's own policy is expected.",
-		Reasons: []check.Reason{appArmorEnforcing, appArmorDenied, seLinuxEnforcing, seLinuxDenied, otherEmulatorDenied},
-		Inspect: whenLive(e, inspectSecurityModules),
+			"The check reads the kernel's state, since a profile stays loaded when its service stops. " +
+			"On a plain host, the distribution's own policy is expected.",
+		Reasons:  []check.Reason{appArmorEnforcing, appArmorDenied, seLinuxEnforcing, seLinuxDenied, otherEmulatorDenied},
+		Requires: profile.Libvirt, Live: true,
+		Inspect: func(ctx context.Context) check.Result { return inspectSecurityModules(ctx, e) },
 	}
 }
 
@@ -88,7 +97,8 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 	profiles, err := daemonProfiles(ctx, e.Host)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return check.CannotLook(err).WithRemedy("mount securityfs on /sys/kernel/security, where AppArmor lists its profiles")
+		return check.CannotLook(err).WithRemedy("mount securityfs on /sys/kernel/security, " +
+			"where AppArmor lists its profiles")
 	case err != nil:
 		return check.CannotLook(err)
 	}
@@ -102,7 +112,8 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 	case e.Profile.InPod() && len(profiles) > 0:
 		return appArmorEnforcing.Found("%s", enforced)
 	case len(other) > 0:
-		return otherEmulatorDenied.Found("the AppArmor profile %s denied %s, which is not this node's emulator", other[0].field("profile"), other[0].object())
+		return otherEmulatorDenied.Found("the AppArmor profile %s denied %s, which is not this node's emulator",
+			other[0].field("profile"), other[0].object())
 	case len(profiles) == 0:
 		return check.OK("AppArmor enforces no profile on libvirtd")
 	case err != nil:
@@ -112,18 +123,20 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 }
 
 func appArmorFailure(e *env.Env, denial record) check.Result {
-	profile := denial.field("profile")
-	r := appArmorDenied.Found("the AppArmor profile %s kept libvirtd from running %s", profile, denial.object())
+	name := denial.field("profile")
+	r := appArmorDenied.Found("the AppArmor profile %s kept libvirtd from running %s", name, denial.object())
 	switch {
-	case vmProfile().MatchString(profile):
-		return r.WithRemedy("allow that program (rmix) in /etc/apparmor.d/abstractions/libvirt-qemu, from which libvirtd builds each VM's profile, and start a VM")
+	case vmProfile().MatchString(name):
+		return r.WithRemedy("allow that program (rmix) in /etc/apparmor.d/abstractions/libvirt-qemu, " +
+			"from which libvirtd builds each VM's profile, and start a VM")
 	case !e.Profile.InPod():
-		return r.WithRemedy("allow that program in /etc/apparmor.d/local/usr.sbin.libvirtd, and reload the profile with `apparmor_parser -r`")
+		return r.WithRemedy("allow that program in /etc/apparmor.d/local/usr.sbin.libvirtd, " +
+			"and reload the profile with `apparmor_parser -r`")
 	}
 	return r
 }
 
-// splitDenials tells the denials that stop the node's VMs from those of other emulators.
+// splitDenials separates the denials that stop the node's VMs from those of other emulators.
 func splitDenials(ctx context.Context, e *env.Env, denials []record) (own, other []record) {
 	isOther := map[string]bool{}
 	for _, r := range denials {
@@ -183,22 +196,22 @@ func enforcedProfile(label string) (name string, enforced bool) {
 // appArmorDenials lists, newest first, the denials of an emulator by one of the daemon's
 // profiles or by a VM's that no reload has followed.
 //
-// libvirt unloads the profile of a VM that failed to start, which mends nothing. The next
+// libvirt unloads the profile of a VM that failed to start, which fixes nothing. The next
 // VM's is built from the same abstraction, so loading that one counts as the reload.
 func appArmorDenials(records []record, profiles []string) []record {
 	var denials []record
 	reloaded, removed, vmLoaded := map[string]bool{}, map[string]bool{}, false
 	for _, r := range slices.Backward(records) {
 		verdict, operation, name := r.field("apparmor"), r.field("operation"), r.field("name")
-		switch profile := r.field("profile"); {
+		switch confiner := r.field("profile"); {
 		case verdict == "STATUS" && vmProfile().MatchString(name):
 			vmLoaded = vmLoaded || operation == "profile_load"
 			removed[name] = removed[name] || operation == "profile_remove"
 			reloaded[name] = !removed[name]
 		case verdict == "STATUS":
 			reloaded[name] = true
-		case verdict != "DENIED" && verdict != "KILL", operation != "exec", !isEmulator(name), reloaded[profile]:
-		case slices.Contains(profiles, profile), vmProfile().MatchString(profile) && !vmLoaded:
+		case verdict != "DENIED" && verdict != "KILL", operation != "exec", !isEmulator(name), reloaded[confiner]:
+		case slices.Contains(profiles, confiner), vmProfile().MatchString(confiner) && !vmLoaded:
 			denials = append(denials, r)
 		}
 	}
@@ -219,11 +232,13 @@ func inspectSELinux(ctx context.Context, e *env.Env) check.Result {
 	switch {
 	case len(own) > 0:
 		denial := own[0]
-		return seLinuxDenied.Found("SELinux denied %s access to %s (%s)", seLinuxType(denial.field("scontext")), denial.object(), seLinuxType(denial.field("tcontext")))
+		return seLinuxDenied.Found("SELinux denied %s access to %s (%s)",
+			seLinuxType(denial.field("scontext")), denial.object(), seLinuxType(denial.field("tcontext")))
 	case e.Profile.InPod():
 		return seLinuxEnforcing.Found("SELinux is enforcing")
 	case len(other) > 0:
-		return otherEmulatorDenied.Found("SELinux denied %s access to %s, which is not this node's emulator", seLinuxType(other[0].field("scontext")), other[0].object())
+		return otherEmulatorDenied.Found("SELinux denied %s access to %s, which is not this node's emulator",
+			seLinuxType(other[0].field("scontext")), other[0].object())
 	case err != nil:
 		return check.CannotLook(fmt.Errorf("SELinux is enforcing, and its denials cannot be read: %w", err))
 	}

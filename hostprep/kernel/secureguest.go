@@ -28,16 +28,18 @@ var protections = []protection{
 
 func secureGuests(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:      "kernel.secureguest",
-		Holds:   "secure guests (AMD SEV, Intel TDX) are available, if the kernel was told to offer them",
-		Why:     "Only VMs that ask for encrypted memory need them, so on other nodes the check just says whether they are there.",
+		ID:    "kernel.secureguest",
+		Holds: "secure guests (AMD SEV, Intel TDX) are available, if the kernel was told to offer them",
+		Why: "Only VMs that ask for encrypted memory need them, " +
+			"so on other nodes the check just says whether they are there.",
 		Reasons: []check.Reason{secureGuestsOff},
 		After:   []string{"kvm.device"},
-		Inspect: whenLive(e, inspectSecureGuests),
+		Live:    true,
+		Inspect: func(context.Context) check.Result { return inspectSecureGuests(e) },
 	}
 }
 
-func inspectSecureGuests(_ context.Context, e *env.Env) check.Result {
+func inspectSecureGuests(e *env.Env) check.Result {
 	args, err := e.Host.BootArgs()
 	if err != nil {
 		return check.CannotLook(err)

@@ -19,7 +19,7 @@ var hardwarePod = lab.Pod{HostPID: true, OwnNetwork: true}
 
 // hardwareAgent runs a command on some checks, with a deadline that suits an emulated machine.
 func hardwareAgent(s *lab.Shell, command, only string, args ...string) lab.Report {
-	return s.Agent(append([]string{command, "--only", only, "--timeout", "1m"}, args...)...)
+	return s.Agent(append([]string{command, "--profile", "virtlet", "--only", only, "--timeout", "1m"}, args...)...)
 }
 
 // hardwareFigures asserts all the measurements of a report, each keyed by its labels' values.
@@ -91,8 +91,18 @@ func hardwareHugepages(t *testing.T, s *lab.Shell) {
 	s.Sh(strings.Split(remedy, "`")[1])
 	hardwareAgent(s, "check", "kernel.hugepages").Want(t, "kernel.hugepages", lab.OK, "", "4 hugepages of 2M at /dev/hugepages2M")
 
-	s.Sh("cd /sys/fs/cgroup; echo +hugetlb >cgroup.subtree_control; mkdir -p pod/libvirt; echo 0 >pod/hugetlb.2MB.max")
 	s.Sh("modprobe vhost_net; ln -s $(which vhostowner) /tmp/libvirtd") // a daemon is known by its name and its threads
+	contained := s.Start("unshare", "-m", "sh", "-ec", "mkdir -p /run/libvirt; umount /dev/hugepages2M; exec /tmp/libvirtd")
+	contained.AwaitOutput("ready")
+	report = hardwareAgent(s, "check", "kernel.hugepages,kernel.chart,kernel.cgroups", "--profile", "openstack-helm")
+	report.Want(t, "kernel.hugepages", lab.Warn, "HugepagesNotMounted", "mount namespace of libvirtd")
+	report.Want(t, "kernel.chart", lab.Warn, "NextStartWouldFail", "/dev/hugepages")
+	report.Want(t, "kernel.cgroups", lab.OK, "")
+	contained.Kill()
+	hardwareAgent(s, "check", "kernel.chart", "--profile", "openstack-helm").
+		Want(t, "kernel.chart", lab.Fail, "NoHugepagesDirectory", "/dev/hugepages", "no systemd")
+
+	s.Sh("cd /sys/fs/cgroup; echo +hugetlb >cgroup.subtree_control; mkdir -p pod/libvirt; echo 0 >pod/hugetlb.2MB.max")
 	s.Start("sh", "-c", "echo $$ >/sys/fs/cgroup/pod/libvirt/cgroup.procs; exec /tmp/libvirtd").AwaitOutput("ready")
 	hardwareAgent(s.InPod(hardwarePod), "check", "kernel.hugepages", "--profile", "openstack-helm").Want(t, "kernel.hugepages", lab.Warn, "HugepagesForbidden", "/pod,")
 }
@@ -255,7 +265,11 @@ func hardwareSRIOV(t *testing.T, k *lab.Kernel) {
 			return count
 		}
 		before := threads()
-		s.Must("sleep", "6")
+		passes := map[string]bool{}
+		agent.Await("six passes", func() bool {
+			passes[s.Sh("wget -qO- http://127.0.0.1:20258/metrics | grep ^virtlet_agent_last_pass_timestamp_seconds")] = true
+			return len(passes) > 6
+		})
 		if after := threads(); after > before+2 {
 			t.Errorf("run went from %d to %d threads in six passes", before, after)
 		}
