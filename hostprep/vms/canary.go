@@ -13,6 +13,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
@@ -37,21 +38,24 @@ var (
 	cannotStart = check.Reason{
 		Name: "CanaryCannotStart", Status: check.StatusFail,
 		Means:  "libvirt could not start a minimal guest",
-		Remedy: "fix what libvirt's error names; the checks kvm and kernel, and " + canaryLog + ", may tell more",
+		Remedy: "fix what libvirt's error names; the checks kvm and kernel, and " + canaryLog + ", may show more",
 	}
 	didNotBoot = check.Reason{
 		Name: "CanaryDidNotBoot", Status: check.StatusFail,
 		Means: "QEMU started, but the guest stopped, or wrote nothing within ten times --timeout",
-		Remedy: "read " + canaryLog + " and dmesg; if this node is itself a VM, the outer hypervisor's nested virtualization may be incomplete; " +
+		Remedy: "read " + canaryLog + " and dmesg; if this node is itself a VM, " +
+			"the outer hypervisor's nested virtualization may be incomplete; " +
 			"on a very busy node, raise --timeout",
 	}
 	bootedSlowly = check.Reason{
 		Name: "CanarySlow", Status: check.StatusWarn,
-		Means:  "the guest ran for more than twice --timeout before it had booted, where a fraction of a second is usual",
-		Remedy: "expect real guests to be as slow; look at the node's CPU load and, if it is itself a VM, at the outer hypervisor's nested virtualization",
+		Means: "the guest ran for more than twice --timeout before it had booted, where a fraction of a second is usual",
+		Remedy: "expect real guests to be as slow; look at the node's CPU load and, if it is itself a VM, " +
+			"at the outer hypervisor's nested virtualization",
 	}
 
-	bootGauge = &check.Gauge{Name: "canary_boot_seconds", Help: "Time from asking libvirt for the canary until it wrote to its serial port."}
+	bootGauge = &check.Gauge{Name: "canary_boot_seconds",
+		Help: "Time from asking libvirt for the canary until it wrote to its serial port."}
 )
 
 func canary(e *env.Env) *check.Check {
@@ -59,11 +63,12 @@ func canary(e *env.Env) *check.Check {
 		ID:    "vms.canary",
 		Holds: "a tiny transient guest boots through libvirt and writes to its serial port",
 		Why: "Every other check can pass on a node whose guests never run, as under incomplete nested virtualization. " +
-			"The guest has no network and no disk but the agent's boot sector, and libvirt destroys it even if the agent is killed.",
-		Reasons: []check.Reason{cannotStart, didNotBoot, bootedSlowly},
-		Gauges:  []*check.Gauge{bootGauge},
-		Needs:   []string{"libvirt.connection"},
-		Deep:    true,
+			"The guest has no network and no disk but the agent's boot sector, " +
+			"and libvirt destroys it even if the agent is killed.",
+		Reasons:  []check.Reason{cannotStart, didNotBoot, bootedSlowly},
+		Gauges:   []*check.Gauge{bootGauge},
+		Needs:    []string{"libvirt.connection"},
+		Requires: profile.Libvirt, Live: true, Deep: true,
 		Timeout: (startTimeouts+bootTimeouts+destroyTimeouts)*e.Timeout + lateStart,
 		Grace:   (destroyTimeouts + 1) * e.Timeout,
 		Inspect: func(ctx context.Context) check.Result { return inspectCanary(ctx, e) },
@@ -71,10 +76,7 @@ func canary(e *env.Env) *check.Check {
 }
 
 func inspectCanary(ctx context.Context, e *env.Env) check.Result {
-	switch {
-	case !e.Host.Live():
-		return check.NotLive()
-	case runtime.GOARCH != "amd64":
+	if runtime.GOARCH != "amd64" {
 		return check.Skip("the canary's boot sector is for x86")
 	}
 	waiting, cancel := context.WithTimeout(ctx, startTimeouts*e.Timeout)
@@ -139,14 +141,17 @@ func startFailure(m machine, err error) check.Result {
 	if _, fromDaemon := errors.AsType[*libvirt.Error](err); fromDaemon && !errors.Is(err, libvirt.ErrDenied) {
 		r := cannotStart.Found("libvirt cannot start a guest %s: %v", m, err)
 		if m.kvm && strings.Contains(strings.ToLower(err.Error()), "kvm") {
-			return r.WithRemedy("fix what kvm.device and kvm.access report, and see that libvirtd has /dev/kvm too; to test emulation, set %s=1", settings.DisableKVM)
+			return r.WithRemedy("fix what kvm.device and kvm.access report, and see that libvirtd has /dev/kvm too; "+
+				"to test emulation, set %s=1", settings.DisableKVM)
 		}
 		return r
 	}
 	return check.CannotLook(fmt.Errorf("start %s: %w", canaryName, err))
 }
 
-func boot(ctx context.Context, timeout time.Duration, guest *libvirt.Guest, files *canaryFiles, m machine, asked time.Time) check.Result {
+func boot(
+	ctx context.Context, timeout time.Duration, guest *libvirt.Guest, files *canaryFiles, m machine, asked time.Time,
+) check.Result {
 	serial, err := files.detach()
 	if err != nil {
 		return check.CannotLook(err)

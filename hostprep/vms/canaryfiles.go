@@ -7,6 +7,7 @@ import (
 	"path"
 
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/host"
 )
 
@@ -36,7 +37,7 @@ func removeTrace(root *host.Host, file string) {
 // canaryFiles are the guest's disk and the file behind its serial port.
 type canaryFiles struct {
 	parent   *host.Dir
-	owner    env.User
+	owner    facts.User
 	detached bool
 }
 
@@ -45,7 +46,7 @@ func createCanaryFiles(ctx context.Context, e *env.Env) (*canaryFiles, error) {
 	if err != nil {
 		return nil, err
 	}
-	owner, _ := e.QEMU(ctx) // root, if nothing tells
+	owner, _ := e.QEMU(ctx) // root, if it is not known
 	files := &canaryFiles{parent: parent, owner: owner}
 	if err = files.remove(); err == nil {
 		err = files.create()

@@ -18,7 +18,8 @@ const (
 	virtletEmulator = "/vmwrapper"
 )
 
-var canaryUUID = libvirt.UUID{0x7c, 0x1e, 0x5b, 0x0a, 0x93, 0x4d, 0x4f, 0x62, 0xa8, 0x37, 0xd1, 0x6e, 0x20, 0xc4, 0x9b, 0x55}
+var canaryUUID = libvirt.UUID{0x7c, 0x1e, 0x5b, 0x0a, 0x93, 0x4d, 0x4f, 0x62, 0xa8, 0x37, 0xd1, 0x6e, 0x20, 0xc4, 0x9b,
+	0x55}
 
 // bootSector writes the word to the first serial port, and halts.
 func bootSector() []byte {
@@ -70,8 +71,13 @@ const canaryXML = `<domain type='%s'>
   <os><type arch='x86_64'>hvm</type></os>
   <on_reboot>destroy</on_reboot>
   <devices>%s
-    <disk type='file'><driver name='qemu' type='raw'/><source file='` + canaryDir + "/" + canaryDisk + `'/><target dev='vda' bus='virtio'/><readonly/></disk>
-    <serial type='file'><source path='` + canaryDir + "/" + canarySerial + `'><seclabel model='dac' relabel='no'/></source></serial>
+    <disk type='file'>
+      <driver name='qemu' type='raw'/><target dev='vda' bus='virtio'/><readonly/>
+      <source file='` + canaryDir + "/" + canaryDisk + `'/>
+    </disk>
+    <serial type='file'>
+      <source path='` + canaryDir + "/" + canarySerial + `'><seclabel model='dac' relabel='no'/></source>
+    </serial>
     <controller type='usb' model='none'/>
     <memballoon model='none'/>
   </devices>

@@ -42,6 +42,10 @@ func (m membership) pod() string {
 	return ""
 }
 
+func (m membership) inPodSlice() bool {
+	return strings.Contains(m.path, "-pod"+strings.ReplaceAll(m.pod(), "-", "_")+".slice")
+}
+
 // madeByLibvirt reports whether libvirt tunes and accounts for the VM through this cgroup.
 func (m membership) madeByLibvirt() bool { return strings.Contains(m.path, ".libvirt-qemu") }
 
@@ -49,17 +53,16 @@ func (m membership) has(controller string) bool {
 	return slices.Contains(strings.Split(m.controllers, ","), controller)
 }
 
-// podMemberships returns a process's cgroups that lie in a pod, one for each
-// hierarchy. A single one is enough for the runtime or kubelet to kill it.
-// nodePod is the pod that the node itself runs in, as test clusters do, if any.
-func podMemberships(p host.Process, nodePod string) ([]membership, error) {
+// podMemberships returns a process's cgroups that lie in a pod, one for each hierarchy, and whether the process
+// would be killed with the pod. nodePod is the pod that the node itself runs in, as test clusters do, if any.
+func podMemberships(p host.Process, nodePod string) (inPod []membership, fatal bool, err error) {
 	text, err := p.Read("cgroup")
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	all := parseMemberships(text)
 	// On cgroup v1, libvirt can put a vCPU thread back into a group that its process has left.
-	if slices.ContainsFunc(all, func(m membership) bool { return m.path == refuge && (m.has("cpu") || m.has("cpuset")) }) {
+	if slices.ContainsFunc(all, func(m membership) bool { return m.path == targetCgroup && (m.has("cpu") || m.has("cpuset")) }) {
 		threads, _ := os.ReadDir(p.Path("task"))
 		for _, thread := range threads {
 			if theirs, _ := p.Read("task/" + thread.Name() + "/cgroup"); theirs != text {
@@ -67,12 +70,19 @@ func podMemberships(p host.Process, nodePod string) ([]membership, error) {
 			}
 		}
 	}
-	var inPod []membership
+	inPod, fatal = inPods(all, nodePod)
+	return inPod, fatal, nil
+}
+
+func inPods(all []membership, nodePod string) (inPod []membership, fatal bool) {
 	for _, m := range all {
 		seen := slices.ContainsFunc(inPod, func(other membership) bool { return other.controllers == m.controllers })
 		if pod := m.pod(); pod != "" && pod != nodePod && !seen {
 			inPod = append(inPod, m)
 		}
 	}
-	return inPod, nil
+	// With hybrid cgroups, kubelet and runc find a pod's processes through cgroup v1. Only systemd goes by
+	// the unified hierarchy, and it manages a pod only under the systemd driver, whose cgroups are slices.
+	hybrid := slices.ContainsFunc(all, func(m membership) bool { return m.has("cpu") })
+	return inPod, slices.ContainsFunc(inPod, func(m membership) bool { return !hybrid || m.controllers != "" || m.inPodSlice() })
 }

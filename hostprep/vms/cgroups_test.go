@@ -22,3 +22,21 @@ func TestAPodIsRecognisedUnderEitherCgroupDriver(t *testing.T) {
 		}
 	}
 }
+
+func TestTheUnifiedHierarchyAloneKillsOnlyUnderSystemdOrCgroupV2(t *testing.T) {
+	const cgroupfs = "/kubepods/pod0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0/c0ffee\n"
+	const systemd = "/kubepods.slice/kubepods-pod0b1c2d3e_4f50_6172_8394_a5b6c7d8e9f0.slice/docker-c0ffee.scope\n"
+	const outside = "2:cpu,cpuacct:/machine/qemu-1-vm.libvirt-qemu\n"
+	for text, want := range map[string]bool{
+		outside + "0::" + cgroupfs:                        false,
+		outside + "0::/node.slice" + cgroupfs:             false,
+		outside + "0::" + systemd:                         true,
+		outside + "1:pids:" + cgroupfs + "0::" + cgroupfs: true,
+		"0::" + cgroupfs:                                  true,
+		"1:net_cls:/\n0::" + cgroupfs:                     true,
+	} {
+		if inPod, fatal := inPods(parseMemberships(text), ""); fatal != want || len(inPod) == 0 {
+			t.Errorf("%q: in a pod are %v, and fatal is %v", text, inPod, fatal)
+		}
+	}
+}

@@ -15,10 +15,9 @@ import (
 	"virtlet-agent/internal/host"
 )
 
-// refuge is the cgroup of protected VMs in each hierarchy. Being one for all,
-// it leaves nothing to clear away when a VM ends. As a child of the root it has
-// no limits and no device rules, so a VM loses no access by moving there.
-const refuge = "/protected-vms"
+// targetCgroup is the cgroup of protected VMs in each hierarchy. All VMs share it, so nothing has to be removed
+// when one ends. It is a child of the root, with no limits and no device rules, so a VM loses no access there.
+const targetCgroup = "/protected-vms"
 
 // protect moves each VM, in just those hierarchies where it is in the pod. In
 // the others it stays in the cgroups that libvirt made for it.
@@ -74,7 +73,7 @@ func move(ctx context.Context, h *host.Host, p host.Process, from []membership) 
 	before := affinities(p)
 	var errs []error
 	for _, m := range from {
-		if err := enterRefuge(ctx, h, p.PID, m); !errors.Is(err, unix.ESRCH) {
+		if err := enterTarget(ctx, h, p.PID, m); !errors.Is(err, unix.ESRCH) {
 			errs = append(errs, err)
 		}
 	}
@@ -100,12 +99,12 @@ func affinities(p host.Process) map[int]unix.CPUSet {
 	return sets
 }
 
-func enterRefuge(ctx context.Context, h *host.Host, pid int, m membership) error {
+func enterTarget(ctx context.Context, h *host.Host, pid int, m membership) error {
 	root, err := hierarchyRoot(ctx, h, m)
 	if err != nil {
 		return err
 	}
-	dir, err := h.MakeDir(path.Join(root, refuge))
+	dir, err := h.MakeDir(path.Join(root, targetCgroup))
 	if err != nil {
 		return err
 	}

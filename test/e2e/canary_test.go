@@ -11,7 +11,7 @@ import (
 
 const vmsCanary = "vms.canary"
 
-var vmsCanaryCommand = []string{"check", "--deep", "--only=" + vmsCanary, "--timeout=20s"}
+var vmsCanaryCommand = []string{"check", "--deep", "--profile=virtlet", "--only=" + vmsCanary, "--timeout=20s"}
 
 // vmsCanaryTraces lists the canary's domain, process and files, but not its log.
 func vmsCanaryTraces(n *lab.Node) string {
@@ -109,7 +109,7 @@ func TestCanaryBootsAndLeavesNothing(t *testing.T) {
 	const (
 		running  = "virsh -c qemu:///system domstate virtlet-agent-canary | grep running"
 		starting = "rm /tmp/starting"
-		// The start outlasts the patience that the agent has with checks in general.
+		// The start outlasts the time that the agent gives other checks after a signal.
 		slowStart = "touch /tmp/starting; sleep 2; " + noBIOS
 	)
 	for phase, c := range map[string]struct{ wrapper, condition string }{"starts": {slowStart, starting}, "runs": {noBIOS, running}} {

@@ -53,11 +53,32 @@ func TestVMsOutliveLibvirtsPodOnlyWhenProtected(t *testing.T) {
 		t.Fatal("the guest has outlived its pod unprotected")
 	}
 
+	if c.Exists("/sys/fs/cgroup/unified") {
+		// As Virtlet 1.5 leaves QEMU on hybrid cgroups: in the pod, but only in the unified hierarchy.
+		escaped := c.StartGuest("escaped")
+		c.Sh(fmt.Sprintf(`for h in /sys/fs/cgroup/*/; do [ $h = /sys/fs/cgroup/unified/ ] || echo %[1]d >${h}cgroup.procs; done
+			grep '^0::.*%[2]s' /proc/%[1]d/cgroup`, escaped.PID, pod.UID))
+		inspect().Want(t, vmsSurvival, lab.OK, "", "Terminating", "escaped")
+		old := pod
+		c.Kubectl("delete", "pod", "--namespace=kube-system", "--wait=false", old.Name)
+		lab.Eventually(t, "kubelet to remove the pod's cgroups of v1", func() bool {
+			return c.Run("find", "/sys/fs/cgroup/memory", "/sys/fs/cgroup/cpu/", "-name", "pod"+string(old.UID)).Stdout == ""
+		})
+		if !escaped.Alive() {
+			t.Fatal("the guest has died through the unified hierarchy")
+		}
+		c.Sh(fmt.Sprint("kill ", escaped.PID))
+		c.Kubectl("delete", "pod", "--namespace=kube-system", "--force", "--ignore-not-found", old.Name)
+		pod = c.AwaitSelected("kube-system", "app=libvirtd")
+		lab.Eventually(t, "the new libvirtd to answer", c.LibvirtAnswers)
+	}
+
 	before := c.StartGuest("before")
 	c.Apply(vmsProtector)
 	c.AwaitPod("default", "protector")
 	c.Sh("mkdir -p /opt/cni/bin; ln -sf " + lab.CNIBinDir + "/* /opt/cni/bin")
-	deep := lab.ParseReport(t, c.Run("kubectl", "exec", "protector", "--", "/virtlet-agent", "check", "--deep", "--only=cni,vms.canary", "--timeout=30s", "-o", "json"))
+	deep := lab.ParseReport(t, c.Run("kubectl", "exec", "protector", "--", "/virtlet-agent", "check", "--deep", "--profile=virtlet",
+		"--only=cni,vms.canary", "--timeout=30s", "-o", "json"))
 	deep.Want(t, "cni.probe", lab.OK, "")
 	deep.Want(t, vmsCanary, lab.OK, "")
 	after := c.StartGuest("after")
