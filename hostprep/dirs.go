@@ -33,12 +33,14 @@ var (
 	}
 	dirNotWritable = check.Reason{
 		Name: "DirectoryNotWritable", Status: check.StatusFail,
-		Means:  "not even root can write in a directory",
-		Remedy: "find out from dmesg why its file system is read-only and fix that, or clear the immutable flag with chattr -i",
+		Means: "not even root can write in a directory",
+		Remedy: "find out from dmesg why its file system is read-only and fix that, " +
+			"or clear the immutable flag with chattr -i",
 	}
 	machineIDMissing = check.Reason{
 		Name: "MachineIDMissing", Status: check.StatusFail,
-		Means:  "/etc/machine-id, which OpenStack-Helm mounts into libvirt's pod to identify the host, is missing, empty or not a file",
+		Means: "/etc/machine-id, which OpenStack-Helm mounts into libvirt's pod to identify the host, is missing, " +
+			"empty or not a file",
 		Remedy: "remove any empty directory that the runtime made in its place, and run systemd-machine-id-setup",
 	}
 )
@@ -74,7 +76,8 @@ func stateDirs(e *env.Env) *check.Check {
 func inspectDirs(ctx context.Context, e *env.Env, required, onDemand []string) []check.Result {
 	// prepare is an init container of libvirt's next pod, so it must not fail on the mounts of the last one.
 	var view *libvirt.View
-	if e.Mode != env.Prepare {
+	if e.Mode != env.Prepare && e.Profile.Has(profile.Libvirt) {
+		e.WatchLibvirt(ctx) // a new daemon has new mounts
 		view = libvirt.OwnView(ctx, e.Host)
 	}
 	var findings []check.Result

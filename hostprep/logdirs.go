@@ -29,13 +29,14 @@ func logDirs(e *env.Env) *check.Check {
 	dirs := e.Profile.LogDirs
 	finder := &deletedCopyFinder{}
 	return &check.Check{
-		ID:      "logs.dirs",
-		Holds:   "the directories of VM logs exist, and no container holds a deleted copy",
-		Why:     "libvirtd does not start without its log directory, and a VM does not start if its log cannot be created.",
-		Mends:   "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
-		Reasons: []check.Reason{dirMissing, notADir, dirNotWritable, deletedCopy},
-		Prepare: true,
-		Wake:    check.Wake{Paths: check.Paths(dirs...), Mounts: true},
+		ID:    "logs.dirs",
+		Holds: "the directories of VM logs exist, and no container holds a deleted copy",
+		Why: "libvirtd does not start without its log directory, " +
+			"and a VM does not start if its log cannot be created.",
+		Mends:    "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
+		Reasons:  []check.Reason{dirMissing, notADir, dirNotWritable, deletedCopy},
+		Requires: profile.Libvirt, Prepare: true,
+		Wake: check.Wake{Paths: check.Paths(dirs...), Mounts: true},
 		Inspect: func(ctx context.Context) check.Result {
 			required, onDemand := dirs, []string(nil)
 			if libvirtMakesLogDir(ctx, e) {
@@ -72,7 +73,7 @@ func libvirtMakesLogDir(ctx context.Context, e *env.Env) bool {
 }
 
 // A deletedCopyFinder reads the mount table of every container, which is costly.
-// Only a deletion can make a deleted copy, so after finding none it rests for as
+// Only a deletion can make a deleted copy, so after finding none it does not look again as
 // long as the directories, or the parents of missing ones, stay the same ones.
 type deletedCopyFinder struct{ cleanFor []fs.FileInfo }
 
@@ -118,7 +119,8 @@ func findDeletedCopies(ctx context.Context, h *host.Host, dirs []string) ([]chec
 		if err != nil {
 			return nil, err
 		}
-		places = append(places, place{dir, m.Major, m.Minor, filepath.Join(m.Root, strings.TrimPrefix(resolved, m.Mountpoint))})
+		places = append(places, place{dir, m.Major, m.Minor,
+			filepath.Join(m.Root, strings.TrimPrefix(resolved, m.Mountpoint))})
 	}
 	processes, err := h.Processes(ctx)
 	if err != nil {
@@ -142,7 +144,8 @@ func findDeletedCopies(ctx context.Context, h *host.Host, dirs []string) ([]chec
 		}
 		for _, place := range places {
 			if slices.ContainsFunc(deleted, place.deletedUnder) {
-				findings = append(findings, deletedCopy.Found("the container of process %d (%s) holds a deleted copy of %s", p.PID, p.Name, place.hostPath))
+				findings = append(findings, deletedCopy.Found("the container of process %d (%s) holds a deleted copy "+
+					"of %s", p.PID, p.Name, place.hostPath))
 			}
 		}
 	}

@@ -48,9 +48,9 @@ func TestALargeDiskDoesNotFailWhileItsLastPercentIsAmple(t *testing.T) {
 	for want, st := range map[string]unix.Statfs_t{
 		"DiskSpaceLow":       {Frsize: 4096, Blocks: 10000 * gib, Bavail: gib},
 		"DiskSpaceExhausted": {Frsize: 4096, Blocks: 10000 * gib, Bavail: gib - 1, Bfree: 500 * gib},
-		"DiskInodesLow":      {Files: 1 << 30, Ffree: inodesFloor},
+		"DiskInodesLow":      {Files: 1 << 30, Ffree: 10_000},
 	} {
-		if got := (disk{Statfs_t: st}).judge(); len(got) != 1 || got[0].Reason != want {
+		if got := (disk{Statfs_t: st}).judge(t.Context()); len(got) != 1 || got[0].Reason != want {
 			t.Errorf("got %+v, want %s", got, want)
 		}
 	}
@@ -62,8 +62,8 @@ func TestAFileSystemWithoutALimitOnInodesNeverRunsOut(t *testing.T) {
 		"CephFS":    {Type: unix.CEPH_SUPER_MAGIC, Files: 28556, Ffree: 1<<64 - 1},
 		"ceph-fuse": {Type: unix.FUSE_SUPER_MAGIC, Files: 28556},
 	} {
-		if d := (disk{dirs: []string{"/d"}, Statfs_t: st}); len(d.judge()) > 0 || len(d.figures()) > 0 {
-			t.Errorf("%s: %+v, %+v", name, d.judge(), d.figures())
+		if d := (disk{dirs: []string{"/d"}, Statfs_t: st}); len(d.judge(t.Context())) > 0 || len(d.figures()) > 0 {
+			t.Errorf("%s: %+v, %+v", name, d.judge(t.Context()), d.figures())
 		}
 	}
 }

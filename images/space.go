@@ -17,33 +17,42 @@ import (
 	"virtlet-agent/internal/settings"
 )
 
-// A file system fails only below both its share and its floor: 1% of a large one is ample.
-const (
-	warnPercent = 10
-	failPercent = 1
-	bytesFloor  = 1 << 30
-	inodesFloor = 10_000
+// A file system fails only below both its share and its floor, because 1% of a large one is plenty.
+var (
+	warnBelow = &check.Threshold{Name: "warn-below", Unit: check.Percent, Default: "10%",
+		Help: "the share of free blocks under which it warns"}
+	failBelow = &check.Threshold{Name: "fail-below", Unit: check.Percent, Default: "1%",
+		Help: "the share of free blocks under which it fails, if fail-floor is passed too"}
+	failFloor = &check.Threshold{Name: "fail-floor", Unit: check.Bytes, Default: "1Gi",
+		Help: "free space with which it never fails"}
+	inodesWarnBelow = &check.Threshold{Name: "inodes-warn-below", Unit: check.Percent, Default: "10%",
+		Help: "the share of free inodes under which it warns"}
+	inodesFailBelow = &check.Threshold{Name: "inodes-fail-below", Unit: check.Percent, Default: "1%",
+		Help: "the share of free inodes under which it fails, if inodes-fail-floor is passed too"}
+	inodesFailFloor = &check.Threshold{Name: "inodes-fail-floor", Unit: check.Count, Default: "10000",
+		Help: "free inodes with which it never fails"}
 )
 
 var (
 	spaceLow = check.Reason{
 		Name: "DiskSpaceLow", Status: check.StatusWarn,
-		Means:  "a file system of images, volumes or logs has under 10% of its blocks free",
-		Remedy: "free space there, or grow it; `virtlet-agent images list` and logs.size show what takes it",
+		Means:  "a file system of images, volumes or logs has a smaller share of its blocks free than warn-below",
+		Remedy: "free space there, or grow it; `du -xh --max-depth=2` and logs.size show what takes it",
 	}
 	spaceExhausted = check.Reason{
 		Name: "DiskSpaceExhausted", Status: check.StatusFail,
-		Means:  "such a file system has under 1% and under 1 GiB free",
-		Remedy: "free space there, or grow it, but delete no disk or backing image by hand; then resume the VMs that paused on a write error",
+		Means: "such a file system has less free than both fail-below and fail-floor",
+		Remedy: "free space there, or grow it, but delete no disk or backing image by hand; " +
+			"then resume the VMs that paused on a write error",
 	}
 	inodesLow = check.Reason{
 		Name: "DiskInodesLow", Status: check.StatusWarn,
-		Means:  "such a file system has under 10% of its inodes free",
+		Means:  "such a file system has a smaller share of its inodes free than inodes-warn-below",
 		Remedy: "find the directory with many small files (du --inodes -x), and clear it",
 	}
 	inodesExhausted = check.Reason{
 		Name: "DiskInodesExhausted", Status: check.StatusFail,
-		Means:  "such a file system has under 1% of its inodes free, and fewer than 10,000",
+		Means:  "such a file system has fewer inodes free than both inodes-fail-below and inodes-fail-floor",
 		Remedy: inodesLow.Remedy,
 	}
 	diskReadOnly = check.Reason{
@@ -52,25 +61,31 @@ var (
 		Remedy: "find out from dmesg whether an I/O error made it read-only; fix that, and mount it read-write",
 	}
 
-	pathLabel  = []string{"path"}
-	sizeBytes  = &check.Gauge{Name: "disk_size_bytes", Help: "Size of the file system that holds a directory of images, volumes or logs.", Labels: pathLabel}
-	freeBytes  = &check.Gauge{Name: "disk_available_bytes", Help: "Bytes that QEMU's user can still write on that file system.", Labels: pathLabel}
-	freeInodes = &check.Gauge{Name: "disk_available_inodes", Help: "Files that can still be created on that file system.", Labels: pathLabel}
+	pathLabel = []string{"path"}
+	sizeBytes = &check.Gauge{Name: "disk_size_bytes", Labels: pathLabel,
+		Help: "Size of the file system that holds a directory of images, volumes or logs."}
+	freeBytes = &check.Gauge{Name: "disk_available_bytes", Labels: pathLabel,
+		Help: "Bytes that QEMU's user can still write on that file system."}
+	freeInodes = &check.Gauge{Name: "disk_available_inodes", Labels: pathLabel,
+		Help: "Files that can still be created on that file system."}
 )
 
 func diskSpace(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:      "disk.space",
-		Holds:   "the file systems of images, volumes and logs have room",
-		Why:     "Disks of VMs grow as they are written. When they cannot, QEMU pauses the VM, and Virtlet reports a paused VM as exited.",
-		Reasons: []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted, diskReadOnly},
-		Gauges:  []*check.Gauge{sizeBytes, freeBytes, freeInodes},
+		ID:    "disk.space",
+		Holds: "the file systems of images, volumes and logs have room",
+		Why: "Disks of VMs grow as they are written. When they cannot, QEMU pauses the VM, " +
+			"and Virtlet reports a paused VM as exited.",
+		Reasons:    []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted, diskReadOnly},
+		Gauges:     []*check.Gauge{sizeBytes, freeBytes, freeInodes},
+		Thresholds: []*check.Threshold{warnBelow, failBelow, failFloor, inodesWarnBelow, inodesFailBelow, inodesFailFloor},
+		Wake:       check.Wake{Mounts: true},
 		Inspect: func(ctx context.Context) check.Result {
 			disks, findings := findDisks(ctx, e.Host, spaceDirs(ctx, e))
 			var summary []string
 			var figures []check.Measurement
 			for _, d := range disks {
-				findings, figures = append(findings, d.judge()...), append(figures, d.figures()...)
+				findings, figures = append(findings, d.judge(ctx)...), append(figures, d.figures()...)
 				summary = append(summary, d.String())
 			}
 			return check.Merge(check.OK("%s", strings.Join(summary, "; ")), findings...).With(figures...)
@@ -130,8 +145,8 @@ func diskOf(ctx context.Context, h *host.Host, dir string) (disk, error) {
 func (d disk) available() uint64 { return d.Bavail * uint64(d.Frsize) }
 
 // under is false for a total of 0, which a file system gives if it has no such limit.
-func under(percent float64, free, total uint64) bool {
-	return float64(free)*100 < float64(total)*percent
+func under(ctx context.Context, percent *check.Threshold, free, total uint64) bool {
+	return float64(free)*100 < float64(total)*percent.Value(ctx)
 }
 
 // limitsInodes is false for a file system that makes them as it needs them. CephFS
@@ -140,22 +155,24 @@ func (d disk) limitsInodes() bool {
 	return d.Files > 0 && d.Ffree <= d.Files && (d.Ffree > 0 || d.Type != unix.FUSE_SUPER_MAGIC)
 }
 
-func (d disk) judge() (findings []check.Result) {
+func (d disk) judge(ctx context.Context) (findings []check.Result) {
 	name := "the file system of " + strings.Join(d.dirs, ", ")
-	switch {
+	switch floor := uint64(failFloor.Value(ctx)); {
 	case d.readOnly():
 		return []check.Result{diskReadOnly.Found("%s is read-only", name)}
-	case under(failPercent, d.Bavail, d.Blocks) && d.available() < bytesFloor:
-		findings = append(findings, spaceExhausted.Found("%s has under 1%% and under 1 GiB free", name))
-	case under(warnPercent, d.Bavail, d.Blocks):
-		findings = append(findings, spaceLow.Found("%s has under 10%% free", name))
+	case under(ctx, failBelow, d.Bavail, d.Blocks) && d.available() < floor:
+		findings = append(findings, spaceExhausted.Found("%s has under %g%% and under %s free",
+			name, failBelow.Value(ctx), strings.Replace(Size(floor), ".0 ", " ", 1)))
+	case under(ctx, warnBelow, d.Bavail, d.Blocks):
+		findings = append(findings, spaceLow.Found("%s has under %g%% free", name, warnBelow.Value(ctx)))
 	}
+	const fewInodes = "%s has under %g%% of its inodes free"
 	switch {
 	case !d.limitsInodes():
-	case under(failPercent, d.Ffree, d.Files) && d.Ffree < inodesFloor:
-		findings = append(findings, inodesExhausted.Found("%s has under 1%% of its inodes free", name))
-	case under(warnPercent, d.Ffree, d.Files):
-		findings = append(findings, inodesLow.Found("%s has under 10%% of its inodes free", name))
+	case under(ctx, inodesFailBelow, d.Ffree, d.Files) && d.Ffree < uint64(inodesFailFloor.Value(ctx)):
+		findings = append(findings, inodesExhausted.Found(fewInodes, name, inodesFailBelow.Value(ctx)))
+	case under(ctx, inodesWarnBelow, d.Ffree, d.Files):
+		findings = append(findings, inodesLow.Found(fewInodes, name, inodesWarnBelow.Value(ctx)))
 	}
 	return findings
 }
@@ -164,7 +181,8 @@ func (d disk) judge() (findings []check.Result) {
 func (d disk) figures() (figures []check.Measurement) {
 	for _, dir := range d.dirs {
 		if d.Blocks > 0 {
-			figures = append(figures, sizeBytes.At(float64(d.Blocks)*float64(d.Frsize), dir), freeBytes.At(float64(d.available()), dir))
+			figures = append(figures, sizeBytes.At(float64(d.Blocks)*float64(d.Frsize), dir),
+				freeBytes.At(float64(d.available()), dir))
 		}
 		if d.limitsInodes() {
 			figures = append(figures, freeInodes.At(float64(d.Ffree), dir))
