@@ -32,7 +32,7 @@ type desiredStatus struct {
 // computeStatus sums up the shown findings. During the startup grace the agent has
 // not seen enough health to withdraw a fault that its predecessor left on the Node.
 func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desiredStatus {
-	var p desiredStatus
+	var want desiredStatus
 	var problems []kube.Condition
 	complete := true
 	for _, kind := range nodeapi.ConditionTypes {
@@ -41,14 +41,14 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 		}
 		results := slices.DeleteFunc(slices.Clone(shown), func(f finding) bool { return catalog.Condition(f.ID) != kind })
 		if len(results) == 0 {
-			p.unselected = append(p.unselected, kind)
+			want.unselected = append(want.unselected, kind)
 			continue
 		}
 		c, known := problem(kind, results)
 		old, _ := node.Condition(kind)
 		switch {
 		case known && (!inStartupGrace || severity(c) >= severity(old)):
-			p.conditions, problems = append(p.conditions, c), append(problems, c)
+			want.conditions, problems = append(want.conditions, c), append(problems, c)
 		case old.Status == metav1.ConditionTrue:
 			problems = append(problems, old)
 		default:
@@ -56,9 +56,9 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 		}
 	}
 	if c := readiness(problems); complete || c.Status == metav1.ConditionFalse {
-		p.conditions, p.ready = append(p.conditions, c), c.Status
+		want.conditions, want.ready = append(want.conditions, c), c.Status
 	}
-	return p
+	return want
 }
 
 func severity(problem kube.Condition) int {
@@ -93,11 +93,14 @@ func problem(kind string, results []finding) (c kube.Condition, known bool) {
 	for _, r := range results {
 		ids = append(ids, r.ID)
 	}
-	return kube.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reasonPassed, Message: "no failure in " + strings.Join(ids, ", ")}, true
+	message := check.Shorten("no failure in "+strings.Join(ids, ", "), messageLimit)
+	return kube.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reasonPassed, Message: message}, true
 }
 
 func readiness(problems []kube.Condition) kube.Condition {
-	ready := kube.Condition{Type: nodeapi.VMHostReady, Status: metav1.ConditionTrue, Reason: reasonPassed, Message: "VMs can run on this node"}
+	ready := kube.Condition{
+		Type: nodeapi.VMHostReady, Status: metav1.ConditionTrue, Reason: reasonPassed, Message: "VMs can run on this node",
+	}
 	var texts []string
 	worst := 0
 	for _, c := range problems {
@@ -125,8 +128,8 @@ func describe(r check.Result) string {
 	if !r.Status.Troubled() {
 		return r.ID + ": " + check.Shorten(r.Message, messageLimit/2)
 	}
-	remedy := check.Shorten(r.Remedy, messageLimit/2)
-	return check.Shorten(fmt.Sprintf("%s: %s", r.ID, r.Message), messageLimit-len(remedy)-len(remedyMark)-len(separator)) + remedyMark + remedy
+	remedy := remedyMark + check.Shorten(r.Remedy, messageLimit/2)
+	return check.Shorten(r.ID+": "+r.Message, messageLimit-len(remedy)-len(separator)) + remedy
 }
 
 const remedyMark, separator = ". Remedy: ", " | "
@@ -136,6 +139,10 @@ func joinWithinLimit(texts []string) string {
 	if whole := strings.Join(texts, separator); len(whole) <= messageLimit {
 		return whole
 	}
+	const mostTexts = 16 // a site can have any number of checks
+	if len(texts) > mostTexts {
+		texts = append(texts[:mostTexts-1:mostTexts-1], fmt.Sprintf("and %d more", len(texts)-mostTexts+1))
+	}
 	var parts []string
 	for _, text := range texts {
 		parts = append(parts, check.Shorten(text, messageLimit/len(texts)-len(separator)))
@@ -144,8 +151,9 @@ func joinWithinLimit(texts []string) string {
 }
 
 // label returns the value that the label must have, and false if it stays as it is.
-func (p desiredStatus) label() (string, bool) {
-	return strconv.FormatBool(p.ready == metav1.ConditionTrue), p.ready == metav1.ConditionTrue || p.ready == metav1.ConditionFalse
+func (want desiredStatus) label() (string, bool) {
+	ready := want.ready == metav1.ConditionTrue
+	return strconv.FormatBool(ready), ready || want.ready == metav1.ConditionFalse
 }
 
 // An urgency says how soon the Node has to be written to.
@@ -154,28 +162,29 @@ type urgency int
 const (
 	upToDate urgency = iota
 	outdated
-	hidesFault
+	newFault
 )
 
-func (p desiredStatus) compare(node *kube.Node) urgency {
+func (want desiredStatus) compare(node *kube.Node) urgency {
 	u := upToDate
-	for _, c := range p.conditions {
+	for _, c := range want.conditions {
 		old, _ := node.Condition(c.Type)
 		if c.Type != nodeapi.VMHostReady && c.Status == metav1.ConditionTrue && old.Status != c.Status {
-			return hidesFault
+			return newFault
 		}
 		if c.Status != old.Status || c.Reason != old.Reason || c.Message != old.Message {
 			u = outdated
 		}
 	}
-	if value, decided := p.label(); decided && node.Metadata.Labels[nodeapi.ReadyLabel] != value || len(p.leftovers(node)) > 0 {
+	value, decided := want.label()
+	if decided && node.Metadata.Labels[nodeapi.ReadyLabel] != value || len(want.leftovers(node)) > 0 {
 		u = outdated
 	}
 	return u
 }
 
-func (p desiredStatus) leftovers(node *kube.Node) []string {
-	return slices.DeleteFunc(slices.Clone(p.unselected), func(kind string) bool {
+func (want desiredStatus) leftovers(node *kube.Node) []string {
+	return slices.DeleteFunc(slices.Clone(want.unselected), func(kind string) bool {
 		_, there := node.Condition(kind)
 		return !there
 	})
@@ -183,16 +192,16 @@ func (p desiredStatus) leftovers(node *kube.Node) []string {
 
 // change is the write that makes the Node show the desired status. It names all that is
 // known, so a heartbeat also restores a Node that was edited or registered anew.
-func (p desiredStatus) change(node *kube.Node, now metav1.Time) kube.StatusChange {
-	change := kube.StatusChange{Remove: p.leftovers(node)}
-	for _, c := range p.conditions {
+func (want desiredStatus) change(node *kube.Node, now metav1.Time) kube.StatusChange {
+	change := kube.StatusChange{Remove: want.leftovers(node)}
+	for _, c := range want.conditions {
 		c.LastHeartbeatTime, c.LastTransitionTime = now, now
 		if old, _ := node.Condition(c.Type); old.Status == c.Status && !old.LastTransitionTime.IsZero() {
 			c.LastTransitionTime = old.LastTransitionTime
 		}
 		change.Set = append(change.Set, c)
 	}
-	if value, decided := p.label(); decided {
+	if value, decided := want.label(); decided {
 		change.Labels = map[string]*string{nodeapi.ReadyLabel: &value}
 	}
 	return change

@@ -78,7 +78,8 @@ func (r *recorder) record(kind, reason, id, message string, now time.Time) {
 	if s.pending.Count == 0 {
 		s.pending.First = metav1.NewTime(now)
 	}
-	s.pending.Occurrence = kube.Occurrence{Message: check.Shorten(message, messageLimit), Count: s.pending.Count + 1, Last: metav1.NewTime(now)}
+	s.pending.Count++
+	s.pending.Message, s.pending.Last = check.Shorten(message, messageLimit), metav1.NewTime(now)
 	r.changed.notify()
 }
 

@@ -67,29 +67,29 @@ func (w *nodeWriter) step(ctx context.Context, shown []finding) time.Time {
 		w.graceUntil = now.Add(firstHold)
 	}
 	inStartupGrace := now.Before(w.graceUntil)
-	p := computeStatus(shown, w.node, inStartupGrace)
+	want := computeStatus(shown, w.node, inStartupGrace)
 
 	next := w.heartbeatAt
-	u := p.compare(w.node)
+	u := want.compare(w.node)
 	if u == upToDate {
 		w.outdatedSince = time.Time{}
 	} else {
 		w.outdatedSince = earliest(w.outdatedSince, now)
 		next = earliest(next, w.outdatedSince.Add(batchDelay))
 	}
-	if len(p.conditions) > 0 && (u == hidesFault || !now.Before(next)) {
-		// A fault is worth telling in any case, and must not wait.
-		if u == hidesFault || w.loopTurns(ctx) {
-			w.writeStatus(ctx, p, u != upToDate)
+	if len(want.conditions) > 0 && (u == newFault || !now.Before(next)) {
+		// A new fault is published even if the loop is stuck, and must not wait for it.
+		if u == newFault || w.loopTurns(ctx) {
+			w.writeStatus(ctx, want, u != upToDate)
 		}
 		return now
 	}
 	if u == upToDate {
 		var again time.Time
-		w.node, again = w.taint.step(ctx, w.node, p.ready)
+		w.node, again = w.taint.step(ctx, w.node, want.ready)
 		next = earliest(next, again)
 	}
-	if len(p.conditions) == 0 {
+	if len(want.conditions) == 0 {
 		next = time.Time{}
 	}
 	if inStartupGrace {
@@ -115,9 +115,9 @@ func (w *nodeWriter) loopTurns(ctx context.Context) bool {
 	return alive
 }
 
-func (w *nodeWriter) writeStatus(ctx context.Context, p desiredStatus, changed bool) {
-	node, err := w.api.ChangeStatus(ctx, w.config.Node, p.change(w.node, metav1.Now()))
-	if err == nil && p.compare(node) != upToDate {
+func (w *nodeWriter) writeStatus(ctx context.Context, want desiredStatus, changed bool) {
+	node, err := w.api.ChangeStatus(ctx, w.config.Node, want.change(w.node, metav1.Now()))
+	if err == nil && want.compare(node) != upToDate {
 		err = errNotKept // without a pause, the agent would race whatever rewrites it
 	}
 	if !w.status.note(ctx, PatchStatus, err) {
@@ -130,8 +130,8 @@ func (w *nodeWriter) writeStatus(ctx context.Context, p desiredStatus, changed b
 		wait = jittered(w.config.Heartbeat, 0.1, 1.1)
 	}
 	w.node, w.outdatedSince, w.heartbeatAt = node, time.Time{}, time.Now().Add(wait)
-	if changed && p.ready != "" {
-		slog.Info("published", "node", w.config.Node, nodeapi.VMHostReady, p.ready)
+	if changed && want.ready != "" {
+		slog.Info("published", "node", w.config.Node, nodeapi.VMHostReady, want.ready)
 	}
 }
 

@@ -206,7 +206,9 @@ func (p *Publisher) Stuck() bool {
 func (p *Publisher) connect(ctx context.Context) *kube.Client {
 	attempts := retrier{config: p.config}
 	for ctx.Err() == nil {
+		p.busySince.Store(new(time.Now()))
 		api, err := p.config.Connect()
+		p.busySince.Store(nil)
 		if errors.Is(err, kube.ErrNoCluster) {
 			slog.Info("nothing is published to a Node", "cause", err)
 			break

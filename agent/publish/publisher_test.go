@@ -337,6 +337,26 @@ func TestLongMessagesKeepEveryCheckAndTheRemedy(t *testing.T) {
 	})
 }
 
+func TestHundredsOfChecksFitInOneMessage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var ids []string
+		for i := range 400 {
+			ids = append(ids, fmt.Sprint("site.check", i))
+		}
+		c := newCluster(t, ids...)
+		for end, r := range map[string]check.Result{"...": passing, "and 385 more": broken} {
+			for _, id := range ids {
+				c.see(id, r, 0)
+			}
+			c.pass(lastHold)
+			got, _ := c.node.Condition(nodeapi.VMHostSetupProblem)
+			if len(got.Message) > messageLimit || !strings.HasSuffix(got.Message, end) {
+				t.Errorf("got %q", got.Message)
+			}
+		}
+	})
+}
+
 func TestEventNamesAreValidForTheLongestNodeName(t *testing.T) {
 	if faults := content.IsDNS1123Subdomain(eventName(strings.Repeat("a.", 126)+"a", kvm, "Broken")); len(faults) > 0 {
 		t.Error(faults)

@@ -28,7 +28,8 @@ import (
 type clusterFlags struct{ kubeconfig, context string }
 
 func (f *clusterFlags) add(flags *pflag.FlagSet) {
-	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: KUBECONFIG, else ~/.kube/config, else the pod's service account)")
+	flags.StringVar(&f.kubeconfig, "kubeconfig", "",
+		"kubeconfig `file` (default: KUBECONFIG, else ~/.kube/config, else the pod's service account)")
 	flags.StringVar(&f.context, "context", "", "`name` of the kubeconfig's context (default: its current one)")
 }
 

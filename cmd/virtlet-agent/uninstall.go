@@ -102,7 +102,8 @@ func uninstall(cmd *cobra.Command, api *kube.Client, nodes []*kube.Node, dryRun 
 				continue
 			}
 		}
-		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s %s\n", check.Printable(node.Metadata.Name), done, describeMarks(node)); err != nil {
+		name := check.Printable(node.Metadata.Name)
+		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s %s\n", name, done, describeMarks(node)); err != nil {
 			return err
 		}
 	}

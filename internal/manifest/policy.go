@@ -59,7 +59,8 @@ func (g grant) confine(s *stream) {
 	// Fields are compared whatever their names, so that future ones are covered.
 	sameBut := func(name, path string, keys ...string) string {
 		after, before := both(name, path+".orValue({})")
-		return fmt.Sprintf("%[1]s.all(k, k in %[3]s || k in %[2]s && %[1]s[k] == %[2]s[k]) &&\n%[2]s.all(k, k in %[3]s || k in %[1]s)", after, before, list(keys))
+		return fmt.Sprintf("%[1]s.all(k, k in %[3]s || k in %[2]s && %[1]s[k] == %[2]s[k]) &&\n"+
+			"%[2]s.all(k, k in %[3]s || k in %[1]s)", after, before, list(keys))
 	}
 	sameItemsBut := func(name, path, own string) string {
 		after, before := both(name, path+".orValue([]).filter(x, !("+own+"))")

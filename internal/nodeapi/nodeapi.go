@@ -26,4 +26,6 @@ const (
 )
 
 // ConditionTypes lists every condition that is the agent's own.
-var ConditionTypes = []string{VMHostReady, KVMProblem, LibvirtProblem, VMHostSetupProblem, VMNetworkProblem, VMStorageProblem, VMRuntimeProblem}
+var ConditionTypes = []string{
+	VMHostReady, KVMProblem, LibvirtProblem, VMHostSetupProblem, VMNetworkProblem, VMStorageProblem, VMRuntimeProblem,
+}
