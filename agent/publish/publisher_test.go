@@ -160,6 +160,23 @@ func TestAPublisherIsStuckInACallThatHangsButNotWhileTheAPIIsDown(t *testing.T) 
 	})
 }
 
+func TestAPanicIsNotHeldBackByAWaitForOtherGoroutines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) { // which fails if all its goroutines block
+		config := newIdleCluster(t).config
+		config.Count = func(op Operation, _ error) {
+			if op == GetNode {
+				panic("a bug")
+			}
+		}
+		defer func() {
+			if recover() == nil {
+				t.Error("Run returned")
+			}
+		}()
+		New(config).Run(t.Context())
+	})
+}
+
 func TestAMinuteOfFlappingCostsAtMostTenWrites(t *testing.T) {
 	for name, phase := range map[string]func(int) check.Result{
 		"health":         func(int) check.Result { return passing },
