@@ -17,7 +17,7 @@ const (
 	binaryName = "flexvolume_driver"
 	runPrepare = "run `virtlet-agent prepare`"
 	movePlugin = "point kubelet's --volume-plugin-dir (volumePluginDir) to a directory that is writable and executable, " +
-		"such as /var/lib/kubelet/volumeplugins, restart kubelet, and " + runPrepare
+		"such as /var/lib/kubelet/volumeplugins, restart kubelet, and " + runPrepare + "; " + check.BeforeKubeletRestart
 )
 
 var (
@@ -41,6 +41,12 @@ var (
 		Means:  "the driver does not answer attach:false, so its pods hang unless kubelet has --enable-controller-attach-detach=false",
 		Remedy: runPrepare + ", which upgrades the driver",
 	}
+	volumesStranded = check.Reason{
+		Name: "VolumesStranded", Status: check.StatusWarn,
+		Means: "Virtlet's own driver was replaced while kubelet had volumes of it; once their pods are deleted, " +
+			"kubelet logs FindDeviceMountablePluginByName ten times a second",
+		Remedy: runPrepare + ", which lets kubelet release them without a restart",
+	}
 	sourceUnusable = check.Reason{
 		Name:   "DriverSourceUnusable",
 		Means:  "the driver to be installed is missing or does not answer, so what is installed stays",
@@ -61,8 +67,9 @@ func Checks(e *env.Env) []*check.Check {
 		Holds: "the flexvolume driver is where the running kubelet looks, and answers init",
 		Why:   "Pods with extra disks cannot start without it, and those that run cannot be deleted.",
 		Mends: "Stages the driver out of kubelet's sight, runs it, and only then renames it into place; kubelet needs no restart. " +
-			"prepare replaces any other driver, and run only one that is missing or broken.",
-		Reasons:     []check.Reason{driverMissing, driverBroken, driverOutdated, driverAttachable, sourceUnusable, pluginDirUnusable},
+			"prepare replaces any other driver, and run only one that is missing or broken. " +
+			"A kubelet that has attached volumes under Virtlet's own driver goes on attaching until it restarts.",
+		Reasons:     []check.Reason{driverMissing, driverBroken, driverOutdated, driverAttachable, volumesStranded, sourceUnusable, pluginDirUnusable},
 		VirtletOnly: true, Prepare: true, Blocks: true,
 		Wake: check.Wake{Paths: func(ctx context.Context) []string {
 			plugins, err := e.DriversDir(ctx)
@@ -88,23 +95,23 @@ func (i *inspector) inspect(ctx context.Context) check.Result {
 	}
 	path := filepath.Join(plugins.Path, driver.DirName, binaryName)
 	where := path + " (according to " + plugins.Source + ")"
-	withInstall := func(found check.Result) check.Result {
+	withInstall := func(found check.Result, old driverState) check.Result {
 		return found.WithRepair("install "+path, func(ctx context.Context) error {
-			return explain(found, install(ctx, i.env, plugins.Path))
+			return explain(found, install(ctx, i.env, plugins.Path, old))
 		})
 	}
 
 	info, err := h.Stat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return withInstall(driverMissing.Found("there is no driver at %s", where))
+		return withInstall(driverMissing.Found("there is no driver at %s", where), unusable)
 	case errors.Is(err, syscall.ENOTDIR), errors.Is(err, syscall.ELOOP):
 		return driverMissing.Found("there is no driver at %s: %v", where, errors.Unwrap(err)).
 			WithRemedy("move away what stands in the place of the driver's directory, and " + runPrepare)
 	case err != nil:
 		return check.CannotLook(err)
 	}
-	attachable, err := i.prober.probe(ctx, h, path, info)
+	state, err := i.prober.probe(ctx, h, path, info)
 	if errors.Is(err, errHangs) {
 		if same, _ := sameAsSource(i.env, path); same {
 			return check.DeadlinePassed.Found("the driver at %s is intact, but did not answer init in time", where)
@@ -113,22 +120,29 @@ func (i *inspector) inspect(ctx context.Context) check.Result {
 	if notTheDriversFault(err) {
 		return check.CannotLook(err)
 	} else if err != nil {
-		return withInstall(driverBroken.Found("the driver at %s does not answer init: %v", where, err))
+		return withInstall(driverBroken.Found("the driver at %s does not answer init: %v", where, err), unusable)
 	}
 
 	if i.env.Mode == env.Prepare {
 		same, err := sameAsSource(i.env, path)
-		if unusable, ok := errors.AsType[*reasonError](err); ok {
-			return unusable.result(check.StatusWarn, "the driver at "+where+" works, but cannot be compared")
+		if known, ok := errors.AsType[*reasonError](err); ok {
+			return known.result(check.StatusWarn, "the driver at "+where+" works, but cannot be compared")
 		} else if err != nil {
 			return check.CannotLook(err)
 		}
 		if !same {
-			return withInstall(driverOutdated.Found("the driver at %s works, but is not the agent's", where))
+			return withInstall(driverOutdated.Found("the driver at %s works, but is not the agent's", where), state)
 		}
 	}
-	if attachable {
+	if state == attachable {
 		return driverAttachable.Found("the driver at %s does not answer attach:false", where)
+	}
+	if findAttachments(ctx, i.env).stranded(h, filepath.Dir(path)) {
+		found := volumesStranded.Found("kubelet has attached volumes, which the driver at %s cannot detach", where)
+		if i.env.Mode == env.Prepare {
+			return withInstall(found, state)
+		}
+		return found
 	}
 	ok := check.OK("the driver at %s answers init", where)
 	if _, err := h.Lstat(filepath.Join(plugins.Path, stageName)); err == nil {

@@ -73,7 +73,7 @@ func sameAsSource(e *env.Env, path string) (bool, error) {
 }
 
 // install puts the source in place with one rename, once it has been seen to answer there.
-func install(ctx context.Context, e *env.Env, pluginDir string) (err error) {
+func install(ctx context.Context, e *env.Env, pluginDir string, old driverState) (err error) {
 	source, err := openSource(e)
 	if err != nil {
 		return err
@@ -111,12 +111,21 @@ func install(ctx context.Context, e *env.Env, pluginDir string) (err error) {
 	} else if err != nil {
 		return &reasonError{sourceUnusable, fmt.Errorf("%s does not answer init: %w", source.Name(), err)}
 	}
-	return publish(e.Host, plugins, stage)
+	return publish(e.Host, plugins, stage, func(dir *host.Dir) error {
+		if a := findAttachments(ctx, e); a.needAttach(old) {
+			return a.keepAttachable(dir)
+		}
+		return nil
+	})
 }
 
-func publish(h *host.Host, plugins, stage *host.Dir) error {
+// publish shows kubelet the staged driver. Just before, it calls prepare on the directory that kubelet will see it in.
+func publish(h *host.Host, plugins, stage *host.Dir, prepare func(*host.Dir) error) error {
 	target, err := h.OpenDir(plugins.Path(driver.DirName))
 	if errors.Is(err, fs.ErrNotExist) {
+		if err := prepare(stage); err != nil {
+			return err
+		}
 		return plugins.Rename(stageName, plugins, driver.DirName)
 	} else if err != nil {
 		return err
@@ -128,6 +137,9 @@ func publish(h *host.Host, plugins, stage *host.Dir) error {
 		if err := target.Remove(binaryName); err != nil {
 			return err
 		}
+	}
+	if err := prepare(target); err != nil {
+		return err
 	}
 	return stage.Rename(binaryName, target, binaryName)
 }

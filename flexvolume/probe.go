@@ -24,10 +24,19 @@ var (
 	errNoExec    = errors.New("its file system is mounted noexec")
 )
 
+// A driverState is what kubelet makes of a driver's answer to init.
+type driverState int
+
+const (
+	unusable driverState = iota // missing or broken
+	attachable
+	notAttachable
+)
+
 // A prober remembers the last driver that answered, to spare run a fork on every pass.
 type prober struct {
-	answered   fileVersion
-	attachable bool
+	answered fileVersion
+	state    driverState
 }
 
 // A fileVersion changes with a file's content, mode or owner.
@@ -37,19 +46,19 @@ type fileVersion struct {
 	changed       syscall.Timespec
 }
 
-func (p *prober) probe(ctx context.Context, h *host.Host, path string, info fs.FileInfo) (attachable bool, err error) {
+func (p *prober) probe(ctx context.Context, h *host.Host, path string, info fs.FileInfo) (driverState, error) {
 	switch {
 	case !info.Mode().IsRegular():
-		return false, host.ErrNotRegular
+		return unusable, host.ErrNotRegular
 	case info.Mode()&0o111 == 0:
-		return false, errors.New("it is not executable")
+		return unusable, errors.New("it is not executable")
 	case noExec(h, path):
-		return false, errNoExec
+		return unusable, errNoExec
 	}
 	st := info.Sys().(*syscall.Stat_t)
 	version := fileVersion{st.Dev, st.Ino, st.Size, st.Ctim}
 	if version == p.answered {
-		return p.attachable, nil
+		return p.state, nil
 	}
 	// A driver that hangs is broken, and has to be reported before the check's own deadline.
 	if deadline, ok := ctx.Deadline(); ok {
@@ -57,15 +66,15 @@ func (p *prober) probe(ctx context.Context, h *host.Host, path string, info fs.F
 		ctx, cancel = context.WithTimeout(ctx, min(time.Until(deadline)*3/4, initLimit))
 		defer cancel()
 	}
-	attachable, err = callInit(ctx, h, path)
+	state, err := callInit(ctx, h, path)
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
-		return false, errMayNotRun
+		return unusable, errMayNotRun
 	}
 	// Timestamps are coarse: a file that has just changed can change again unseen.
 	if err == nil && time.Since(time.Unix(st.Ctim.Unix())) > time.Second {
-		*p = prober{version, attachable}
+		*p = prober{version, state}
 	}
-	return attachable, err
+	return state, err
 }
 
 // notTheDriversFault reports whether the agent, and not the driver, kept a call from being made.
@@ -83,20 +92,23 @@ func noExec(h *host.Host, path string) bool {
 }
 
 // callInit runs a driver on the host, and reads its answer as kubelet would.
-func callInit(ctx context.Context, h *host.Host, path string) (attachable bool, err error) {
+func callInit(ctx context.Context, h *host.Host, path string) (driverState, error) {
 	out, err := h.Run(ctx, host.Command{Path: path, Args: []string{"init"}})
 	if errors.Is(err, context.DeadlineExceeded) {
-		return false, errHangs
+		return unusable, errHangs
 	} else if err != nil {
-		return false, err
+		return unusable, err
 	}
 	const excerpt = 120
 	var reply driver.Reply
 	switch {
 	case len(out.Stderr) > 0:
-		return false, fmt.Errorf("it writes to stderr, which kubelet cannot parse: %s", check.Shorten(string(out.Stderr), excerpt))
+		return unusable, fmt.Errorf("it writes to stderr, which kubelet cannot parse: %s", check.Shorten(string(out.Stderr), excerpt))
 	case json.Unmarshal(out.Stdout, &reply) != nil || reply.Status != driver.Success:
-		return false, fmt.Errorf("it prints %q", check.Shorten(string(out.Stdout), excerpt))
+		return unusable, fmt.Errorf("it prints %q", check.Shorten(string(out.Stdout), excerpt))
 	}
-	return reply.Capabilities == nil || reply.Capabilities.Attach == nil || *reply.Capabilities.Attach, nil
+	if c := reply.Capabilities; c != nil && c.Attach != nil && !*c.Attach {
+		return notAttachable, nil
+	}
+	return attachable, nil
 }

@@ -1,15 +1,19 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"os/exec"
 	"path"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/manifest"
 )
@@ -18,14 +22,16 @@ const fromKubelet = "systemctl cat kubelet | virtlet-agent gen criproxy -f -"
 
 func genProxyCommand() *cobra.Command {
 	var proxy manifest.Proxy
-	var file, dir string
+	var file, dir, version string
 	cmd := &cobra.Command{
 		Use:   "criproxy",
 		Short: "Print the systemd units that put the CRI proxy between kubelet and Virtlet",
 		Long: `Print criproxy.service, dockershim.service and a drop-in for kubelet.service.
 
 The last two repeat kubelet's command line, which -f takes from its unit.
-Without -f, it is that of kubeadm's packages.`,
+Without -f, it is that of kubeadm's packages.
+
+That program is run with --version, and units that it could not start with are refused.`,
 		Example: "  " + fromKubelet + " --output-dir " + manifest.UnitDir,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -37,36 +43,36 @@ Without -f, it is that of kubeadm's packages.`,
 			if err != nil {
 				return err
 			}
+			versionNote, err := checkKubeletVersion(cmd.Context(), proxy, kubelet, version)
+			if err != nil {
+				return err
+			}
 			var output manifest.Output
+			if dir == "" {
+				output.Text, err = printUnits(units)
+			} else {
+				output.Notes, err = writeUnits(units, dir)
+			}
+			if err != nil {
+				return err
+			}
 			if file == "" {
-				output.Notes = []string{"These start kubelet as kubeadm's packages do. For any other kubelet, run `" + fromKubelet + "`."}
+				output.Notes = append(output.Notes,
+					"These start kubelet as kubeadm's packages do. For any other kubelet, run `"+fromKubelet+"`.")
 			}
-			for _, unit := range units {
-				mode := fs.FileMode(0o644)
-				if unit.Private {
-					mode = 0o600
-				}
-				if dir == "" && unit.Private {
-					return fmt.Errorf("%s would show a password from kubelet's unit: have the files written with --output-dir", unit.Name)
-				} else if dir == "" {
-					output.Text = fmt.Appendf(output.Text, "# %s\n%s\n", path.Join(manifest.UnitDir, unit.Name), unit.Text)
-					continue
-				}
-				if err := writeInto(dir, unit.Name, mode, strings.NewReader(unit.Text)); err != nil {
-					return err
-				}
-				output.Notes = append(output.Notes, "Wrote "+path.Join(dir, unit.Name))
-			}
-			output.Notes = append(output.Notes, "They take effect with `systemctl daemon-reload && systemctl restart kubelet`. Drain the node first.",
-				"They are for Kubernetes 1.25 or older: a newer kubelet does not start with them.")
+			output.Notes = append(output.Notes, versionNote,
+				"They take effect with `systemctl daemon-reload && systemctl restart kubelet`. "+
+					"Drain the node, or "+check.BeforeKubeletRestart+".")
 			return writeOutput(cmd, output)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVarP(&file, "filename", "f", "", "`file` with the output of \"systemctl cat kubelet\", or - for standard input")
 	flags.StringVar(&dir, "output-dir", "", "write the files into this `dir`, which must exist, over any of the same names")
+	flags.StringVar(&version, "kubelet-version", "",
+		"`version` of the node's kubelet, such as 1.18 (default: what the unit's program says on this machine)")
 	flags.StringVar(&proxy.Program, "criproxy", "/usr/local/bin/criproxy", "`path` of the proxy's program")
-	flags.StringVar(&proxy.Runtime, "runtime", "dockershim", "`runtime` of ordinary pods: dockershim (up to Kubernetes 1.23) or containerd (up to 1.25)")
+	flags.StringVar(&proxy.Runtime, "runtime", "dockershim", "`runtime` of ordinary pods: dockershim (up to Kubernetes 1.18) or containerd (up to 1.25)")
 	flags.StringVar(&proxy.RuntimeSocket, "runtime-socket", "", "`path` of that runtime's socket (default: its usual one)")
 	flags.StringVar(&proxy.VirtletName, "virtlet-name", "virtlet.cloud", "runtime `name` that VM pods ask for; virtlet up to Virtlet 0.9.0")
 	flags.StringVar(&proxy.VirtletSocket, "virtlet-socket", "/run/virtlet.sock", "`path` of Virtlet's socket")
@@ -84,6 +90,61 @@ func kubeletService(cmd *cobra.Command, file string, installing bool) (manifest.
 		return manifest.KubeletService{}, errors.New("--output-dir needs kubelet's own unit: begin with `" + fromKubelet + "`")
 	}
 	return manifest.KubeadmService(), nil
+}
+
+// checkKubeletVersion refuses a kubelet that would not start with the units, and returns a note on its version.
+func checkKubeletVersion(ctx context.Context, proxy manifest.Proxy, k manifest.KubeletService, given string) (string, error) {
+	text := given
+	if given == "" {
+		text = askKubeletVersion(ctx, k)
+	}
+	version, err := manifest.ParseKubeletVersion(text)
+	switch {
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	case err == nil:
+		return fmt.Sprintf("They are for kubelet %s, and work up to %s.", version, proxy.LastKubelet()), proxy.Supports(version)
+	case given != "":
+		return "", fmt.Errorf("--kubelet-version: %w", err)
+	}
+	return fmt.Sprintf("WARNING: they work only up to kubelet %s, and `%s` gives no version here. "+
+		"To have that checked, give --kubelet-version.", proxy.LastKubelet(), strings.Join(k.VersionCommand(), " ")), nil
+}
+
+// askKubeletVersion returns nothing on a machine without that kubelet, where the units may be made for another.
+func askKubeletVersion(ctx context.Context, k manifest.KubeletService) string {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	argv := k.VersionCommand()
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.WaitDelay = time.Second
+	output, _ := cmd.Output()
+	return string(output)
+}
+
+func printUnits(units []manifest.Unit) (text []byte, err error) {
+	for _, unit := range units {
+		if unit.Private {
+			return nil, fmt.Errorf("%s would show a password from kubelet's unit: have the files written with --output-dir",
+				unit.Name)
+		}
+		text = fmt.Appendf(text, "# %s\n%s\n", path.Join(manifest.UnitDir, unit.Name), unit.Text)
+	}
+	return text, nil
+}
+
+func writeUnits(units []manifest.Unit, dir string) (notes []string, err error) {
+	for _, unit := range units {
+		mode := fs.FileMode(0o644)
+		if unit.Private {
+			mode = 0o600
+		}
+		if err := writeInto(dir, unit.Name, mode, strings.NewReader(unit.Text)); err != nil {
+			return nil, err
+		}
+		notes = append(notes, "Wrote "+path.Join(dir, unit.Name))
+	}
+	return notes, nil
 }
 
 // writeInto puts a file in place whole, at a relative path under a directory of the user's.

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+
+	"virtlet-agent/flexvolume/internal/attach"
 )
 
 // A Reply is the driver's answer to kubelet.
@@ -48,8 +50,7 @@ func dispatch(args []string) (reply Reply, err error) {
 		return Reply{}, errors.New("no operation was given; kubelet calls init, mount DIR JSON and unmount DIR")
 	}
 	verb, args := args[0], args[1:]
-	// Kubelet goes on calling the attach verbs for volumes that it set up under
-	// Virtlet's own driver, which did not turn them off.
+	// The attach verbs are for a kubelet that has set up volumes under Virtlet's own driver: see package attach.
 	count, known := map[string]int{"init": 0, "mount": 2, "unmount": 1, "attach": 2, "detach": 2, "waitforattach": 2, "isattached": 2}[verb]
 	if !known {
 		return Reply{Status: "Not supported"}, nil
@@ -61,7 +62,7 @@ func dispatch(args []string) (reply Reply, err error) {
 	reply.Status = Success
 	switch verb {
 	case "init":
-		reply.Capabilities = &Capabilities{Attach: new(false)}
+		reply.Capabilities = &Capabilities{Attach: new(attach.ForCaller())}
 	case "waitforattach":
 		reply.Device = args[0]
 	case "isattached":

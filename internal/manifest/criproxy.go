@@ -109,18 +109,22 @@ func ReadKubeletService(r io.Reader) (KubeletService, error) {
 		line = ""
 	}
 
-	program, _, _ := strings.Cut(strings.ReplaceAll(k.command, "\t", " "), " ")
-	switch name := path.Base(strings.Trim(program, `"'`)); {
+	switch name := path.Base(k.program()); {
 	case k.command == "":
 		return KubeletService{}, errors.New("it has no ExecStart in a [Service] section: give the output of `systemctl cat kubelet`")
 	case isTemplate(k.command):
 		return KubeletService{}, errors.New("this looks like an unrendered template: give the output of `systemctl cat kubelet`")
 	case name != "kubelet" && name != "hyperkube":
-		return KubeletService{}, fmt.Errorf("ExecStart runs %s, which may not pass flags on to kubelet: give kubelet these yourself: %s", program, strings.Join(proxyFlags(), " "))
+		return KubeletService{}, fmt.Errorf("ExecStart runs %s, which may not pass flags on to kubelet: give kubelet these yourself: %s", k.program(), strings.Join(proxyFlags(), " "))
 	}
 	// The node may use the proxy already.
 	k.command = strings.ReplaceAll(k.command, " "+strings.Join(proxyFlags(), " "), "")
 	return k, nil
+}
+
+func (k KubeletService) program() string {
+	program, _, _ := strings.Cut(strings.ReplaceAll(k.command, "\t", " "), " ")
+	return strings.Trim(program, `"'`)
 }
 
 const unitLineLimit = 64 << 10

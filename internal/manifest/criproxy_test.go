@@ -82,3 +82,31 @@ func TestTheDropInComesAfterAllThatSetKubeletsCommand(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestEachChoiceEndsAtTheLastKubeletThatHasIt(t *testing.T) {
+	for _, c := range []struct {
+		proxy      Proxy
+		last, next string
+	}{
+		{Proxy{Runtime: "containerd", MountPropagation: true}, "1.13", "1.14.0"},
+		{Proxy{Runtime: "dockershim"}, "1.18", "1.19.0"},
+		{Proxy{Runtime: "containerd"}, "1.25", "1.26.0"},
+	} {
+		if err := c.proxy.Supports(must(ParseKubeletVersion(c.last + ".9"))); err != nil || c.proxy.LastKubelet() != c.last {
+			t.Errorf("%+v ends at %s: %v", c.proxy, c.proxy.LastKubelet(), err)
+		}
+		err := c.proxy.Supports(must(ParseKubeletVersion("Kubernetes v" + c.next + "-eks-1\n")))
+		if err == nil || !strings.Contains(err.Error(), c.next) {
+			t.Errorf("%+v on %s: %v", c.proxy, c.next, err)
+		}
+	}
+	for _, text := range []string{"", "latest", "18", "2.0"} {
+		if v, err := ParseKubeletVersion(text); err == nil {
+			t.Errorf("%q was read as %s", text, v)
+		}
+	}
+	hyperkube := must(ReadKubeletService(strings.NewReader(catKubelet)))
+	if got := strings.Join(hyperkube.VersionCommand(), " "); got != "/opt/hyperkube kubelet --version" {
+		t.Errorf("hyperkube is asked with %q", got)
+	}
+}

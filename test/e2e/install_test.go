@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -217,4 +218,45 @@ func TestTheDriverGoesWhereTheRunningKubeletLooks(t *testing.T) {
 	n.Sh("chmod 600 /etc/kubelet.yaml")
 	n.User(lab.Nobody).Agent("check", "--only", "flexvolume").Want(t, "flexvolume.driver", lab.Unknown, "NoPrivilege", "/etc/kubelet.yaml")
 	n.User(lab.Nobody).Agent("check", "--only", "flexvolume", "--plugin-dir", "/opt/plugins").Want(t, "flexvolume.driver", lab.OK, "", "--plugin-dir")
+}
+
+func TestTheDriverStaysAttachableOnlyForAKubeletThatHasAttachedVolumes(t *testing.T) {
+	t.Parallel()
+	node := patientNode(t)
+	node.Sh("cp /bin/dash /tmp/kubelet; mkfifo /tmp/ask /tmp/answer")
+	const (
+		mounts   = "/var/lib/kubelet/plugins/kubernetes.io/flexvolume/virtlet/flexvolume_driver/mounts"
+		earlier  = "mkdir -p $mounts/disk; touch -d yesterday $mounts"
+		recent   = "mkdir -p $mounts/disk; touch -d '1 minute' $mounts"
+		emptied  = "mkdir -p $mounts; touch -d '1 minute' $mounts"
+		attaches = "--enable-controller-attach-detach=false"
+		ours     = "#!/bin/sh\nexec " + shippedDriver + " \"$@\"\n"
+	)
+	for name, c := range map[string]struct {
+		old, volumes, flag string
+		want               bool
+	}{
+		"Virtlet's driver, never used":             {olderDriver, "", attaches, false},
+		"Virtlet's driver, in use":                 {olderDriver, earlier, attaches, true},
+		"Virtlet's driver, between two volumes":    {olderDriver, emptied, attaches, true},
+		"a lost driver, in use":                    {"", earlier, attaches, true},
+		"a lost driver, where attaching can hang":  {"", earlier, "", false},
+		"the agent's, after kubelet has restarted": {ours, earlier, attaches, false},
+		"the agent's, copied over Virtlet's":       {ours, recent, "", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := node.For(t).Env("mounts="+mounts, "driver="+installedDriver)
+			n.Sh("rm -rf $mounts " + installPluginDir)
+			kubelet := n.Start("/tmp/kubelet", "-c", "echo up; read x </tmp/ask; $driver init >/tmp/answer; exit", "kubelet", c.flag)
+			kubelet.AwaitOutput("up")
+			n.Sh(c.volumes)
+			if c.old != "" {
+				n.WriteExecutable(installedDriver, c.old)
+			}
+			n.Agent("prepare", "--only", "flexvolume").Want(t, "flexvolume.driver", lab.OK, "")
+			runWantText(t, n.Sh("echo >/tmp/ask; cat /tmp/answer"), fmt.Sprintf(`"attach":%v`, c.want))
+			runWantText(t, n.Must(installedDriver, "init"), `"attach":false`)
+			kubelet.Wait()
+		})
+	}
 }
