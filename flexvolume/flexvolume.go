@@ -11,6 +11,7 @@ import (
 	"virtlet-agent/flexvolume/driver"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/profile"
 )
 
 const (
@@ -63,14 +64,14 @@ var (
 func Checks(e *env.Env) []*check.Check {
 	i := &inspector{env: e}
 	return []*check.Check{{
-		ID:    "flexvolume.driver",
-		Holds: "the flexvolume driver is where the running kubelet looks, and answers init",
-		Why:   "Pods with extra disks cannot start without it, and those that run cannot be deleted.",
-		Mends: "Stages the driver out of kubelet's sight, runs it, and only then renames it into place; kubelet needs no restart. " +
+		ID:     "flexvolume.driver",
+		Passes: "the flexvolume driver is where the running kubelet looks, and answers init",
+		Why:    "Pods with extra disks cannot start without it, and those that run cannot be deleted.",
+		Repair: "Stages the driver out of kubelet's sight, runs it, and only then renames it into place; kubelet needs no restart. " +
 			"prepare replaces any other driver, and run only one that is missing or broken. " +
 			"A kubelet that has attached volumes under Virtlet's own driver goes on attaching until it restarts.",
-		Reasons:     []check.Reason{driverMissing, driverBroken, driverOutdated, driverAttachable, volumesStranded, sourceUnusable, pluginDirUnusable},
-		VirtletOnly: true, Prepare: true, Blocks: true,
+		Reasons:  []check.Reason{driverMissing, driverBroken, driverOutdated, driverAttachable, volumesStranded, sourceUnusable, pluginDirUnusable},
+		Requires: profile.Virtlet, Prepare: true, Blocks: true,
 		Wake: check.Wake{Paths: func(ctx context.Context) []string {
 			plugins, err := e.DriversDir(ctx)
 			if err != nil {

@@ -66,10 +66,10 @@ var (
 
 func configFile(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "config.file",
-		Holds: settings.ScriptPath + " has Virtlet's settings",
-		Why:   "The file is the only configuration that Virtlet's containers get, and they do not start without it.",
-		Mends: "Only prepare writes it: the defaults, under the node's VirtletConfigMappings, under the environment.",
+		ID:     "config.file",
+		Passes: settings.ScriptPath + " has Virtlet's settings",
+		Why:    "The file is the only configuration that Virtlet's containers get, and they do not start without it.",
+		Repair: "Only prepare writes it: the defaults, under the node's VirtletConfigMappings, under the environment.",
 		Reasons: []check.Reason{configNotWritten, configBroken, settingUnusable, configMissing, configOpaque, falseIsTrue,
 			settingIgnored, mappingsUnread},
 		Requires: profile.Virtlet, Prepare: true, Blocks: true,

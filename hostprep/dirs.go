@@ -53,10 +53,10 @@ func stateDirs(e *env.Env) *check.Check {
 		watched = slices.Concat(watched, []string{machineID})
 	}
 	return &check.Check{
-		ID:    "dirs.state",
-		Holds: "the directories of images, volumes, sockets and domain definitions exist and are writable",
-		Why:   "A VM cannot be created without them, and definitions that are not on the host are lost with libvirt's pod.",
-		Mends: "Creates what is missing, with mode 0755. A directory that exists keeps its owner and mode. " +
+		ID:     "dirs.state",
+		Passes: "the directories of images, volumes, sockets and domain definitions exist and are writable",
+		Why:    "A VM cannot be created without them, and definitions that are not on the host are lost with libvirt's pod.",
+		Repair: "Creates what is missing, with mode 0755. A directory that exists keeps its owner and mode. " +
 			"Those that libvirt or Nova makes on demand are left to them.",
 		Reasons: []check.Reason{dirMissing, notADir, dirNotWritable, machineIDMissing, poolMissing},
 		Prepare: true, Blocks: true,

@@ -29,11 +29,11 @@ func logDirs(e *env.Env) *check.Check {
 	dirs := e.Profile.LogDirs
 	finder := &deletedCopyFinder{}
 	return &check.Check{
-		ID:    "logs.dirs",
-		Holds: "the directories of VM logs exist, and no container holds a deleted copy",
+		ID:     "logs.dirs",
+		Passes: "the directories of VM logs exist, and no container holds a deleted copy",
 		Why: "libvirtd does not start without its log directory, " +
 			"and a VM does not start if its log cannot be created.",
-		Mends:    "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
+		Repair:   "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
 		Reasons:  []check.Reason{dirMissing, notADir, dirNotWritable, deletedCopy},
 		Requires: profile.Libvirt, Prepare: true,
 		Wake: check.Wake{Paths: check.Paths(dirs...), Mounts: true},

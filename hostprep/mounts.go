@@ -29,10 +29,10 @@ var (
 
 func sharedMounts(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "mounts.shared",
-		Holds: "the mounts that hold the pod's Bidirectional volumes are shared",
-		Why:   "The runtime refuses to create a container with a propagating volume on a private mount.",
-		Mends: "Marks the containing mount as shared, and none below it. It binds nothing, " +
+		ID:     "mounts.shared",
+		Passes: "the mounts that hold the pod's Bidirectional volumes are shared",
+		Why:    "The runtime refuses to create a container with a propagating volume on a private mount.",
+		Repair: "Marks the containing mount as shared, and none below it. It binds nothing, " +
 			"since that would cover live mounts.",
 		Reasons: []check.Reason{mountNotShared},
 		Live:    true, Prepare: true, Blocks: true,
@@ -80,8 +80,8 @@ var stackLimit = &check.Threshold{
 
 func mountLeak(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "mounts.leak",
-		Holds: "no mount point is stacked again and again",
+		ID:     "mounts.leak",
+		Passes: "no mount point is stacked again and again",
 		Why: "A volume nested under a Bidirectional one doubles its mounts at each restart of the pod, " +
 			"and a dozen restarts can make the node unusable.",
 		Reasons:    []check.Reason{mountsStacked},

@@ -72,8 +72,8 @@ var (
 
 func diskSpace(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "disk.space",
-		Holds: "the file systems of images, volumes and logs have room",
+		ID:     "disk.space",
+		Passes: "the file systems of images, volumes and logs have room",
 		Why: "Disks of VMs grow as they are written. When they cannot, QEMU pauses the VM, " +
 			"and Virtlet reports a paused VM as exited.",
 		Reasons:    []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted, diskReadOnly},

@@ -47,8 +47,8 @@ var (
 
 func imageStore(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "images.store",
-		Holds: "image links resolve, and the backing files of disks exist",
+		ID:     "images.store",
+		Passes: "image links resolve, and the backing files of disks exist",
 		Why: "A root disk holds only what differs from its image, so it is lost with that image. " +
 			"The store has no lock that the agent could share, so it only reports.",
 		Reasons:    []check.Reason{backingMissing, diskUnreadable, linkBroken, imageEmpty, downloadAbandoned},

@@ -79,7 +79,7 @@ func translations(e *env.Env) *check.Check {
 	var t loadedTranslations
 	return &check.Check{
 		ID:       "images.translations",
-		Holds:    "image name translations are valid and unambiguous",
+		Passes:   "image name translations are valid and unambiguous",
 		Why:      "Virtlet skips what it cannot read without a word, so a mistake shows only as a pull from the wrong URL.",
 		Reasons:  append(translationReasons[:], mappingsUnread),
 		Requires: profile.Virtlet,

@@ -58,8 +58,8 @@ func (d netDevice) reasons() (notLoaded, nodeMissing, unusable check.Reason) {
 func (d netDevice) check(e *env.Env) *check.Check {
 	notLoaded, nodeMissing, unusable := d.reasons()
 	return &check.Check{
-		Holds:   d.Path + " opens, or its module loads at the first open",
-		Mends:   "Loads " + d.module + " with the host's modprobe, unless it loads on demand, and makes the device node.",
+		Passes:  d.Path + " opens, or its module loads at the first open",
+		Repair:  "Loads " + d.module + " with the host's modprobe, unless it loads on demand, and makes the device node.",
 		Reasons: []check.Reason{notLoaded, nodeMissing, unusable, loadsOnDemand},
 		Live:    true, Prepare: true,
 		Wake:    check.Wake{Paths: check.Paths(d.Path)},

@@ -31,11 +31,11 @@ var (
 
 func netnsDir(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "netns.dir",
-		Holds: netnsPath + " is a shared mount point, as `ip netns add` would leave it",
+		ID:     "netns.dir",
+		Passes: netnsPath + " is a shared mount point, as `ip netns add` would leave it",
 		Why: "Otherwise the first `ip netns add` on the host binds the directory over itself, " +
 			"and the namespaces of running pods can become unusable or impossible to delete.",
-		Mends:    "Binds the directory over itself, once, in such a way that the namespaces in it stay usable and can be deleted.",
+		Repair:   "Binds the directory over itself, once, in such a way that the namespaces in it stay usable and can be deleted.",
 		Reasons:  []check.Reason{netnsNotADir, netnsNotSetUp},
 		After:    []string{"mounts.shared"},
 		Requires: profile.Virtlet,

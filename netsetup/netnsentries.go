@@ -44,8 +44,8 @@ const settle = 100 * time.Millisecond
 
 func netnsEntries(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "netns.entries",
-		Holds: "no entry of " + netnsPath + " is dead or covered",
+		ID:     "netns.entries",
+		Passes: "no entry of " + netnsPath + " is dead or covered",
 		Why: "Virtlet cannot stop such a pod's sandbox, nor recover its network after a restart. " +
 			"The agent never removes an entry: the namespace of a live VM usually shows no process, and no pod.",
 		Reasons:  []check.Reason{entryDead, entryCovered, entryMisread},

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"virtlet-agent/internal/catalog"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/profile"
@@ -50,7 +49,7 @@ func TestReleasedChecksKeepTheirIDsAndTraits(t *testing.T) {
 func TestEveryCheckIsFullyDescribed(t *testing.T) {
 	camelCase := regexp.MustCompile(`^([A-Z][a-z0-9]*)+$`)
 	for _, c := range builtInChecks(t) {
-		if c.Holds == "" || c.Why == "" || len(c.Reasons) == 0 || c.Blocks && !c.Prepare {
+		if c.Passes == "" || c.Why == "" || len(c.Reasons) == 0 || c.Blocks && !c.Prepare {
 			t.Errorf("%s is incomplete", c.ID)
 		}
 		for _, r := range c.Reasons {
@@ -92,7 +91,7 @@ func referencePage(checks []*check.Check) string {
 	page.WriteString("| Check | | Passes when |\n|---|---|---|\n")
 	for _, c := range checks {
 		letters, _ := traitsOf(c)
-		fmt.Fprintf(&page, "| [`%s`](#%s) | %s | %s |\n", c.ID, strings.ReplaceAll(c.ID, ".", ""), strings.Join(letters, " "), cell(c.Holds))
+		fmt.Fprintf(&page, "| [`%s`](#%s) | %s | %s |\n", c.ID, strings.ReplaceAll(c.ID, ".", ""), strings.Join(letters, " "), cell(c.Passes))
 	}
 	page.WriteString("\n")
 	for _, t := range traits {
@@ -101,14 +100,14 @@ func referencePage(checks []*check.Check) string {
 	page.WriteString("\n## Reasons that any check can give\n")
 	reasons(anyCheck)
 	for _, c := range checks {
-		fmt.Fprintf(&page, "\n## %s\n\nPasses when %s. %s\n", c.ID, c.Holds, c.Why)
-		if c.Mends != "" {
-			fmt.Fprintf(&page, "\n**Repair.** %s\n", c.Mends)
+		fmt.Fprintf(&page, "\n## %s\n\nPasses when %s. %s\n", c.ID, c.Passes, c.Why)
+		if c.Repair != "" {
+			fmt.Fprintf(&page, "\n**Repair.** %s\n", c.Repair)
 		}
 		if len(c.Needs) > 0 {
 			fmt.Fprintf(&page, "\n**Needs** `%s`.\n", strings.Join(c.Needs, "`, `"))
 		}
-		if names := profile.Names(catalog.Requires(c)); len(names) < len(profile.All()) {
+		if names := profile.Names(c.Requires); len(names) < len(profile.All()) {
 			fmt.Fprintf(&page, "\n**Profiles** `%s`.\n", strings.Join(names, "`, `"))
 		}
 		reasons(c)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"virtlet-agent/internal/catalog"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/profile"
@@ -33,7 +32,7 @@ func explainCommand() *cobra.Command {
 			var names []cobra.Completion
 			all, _ := load()
 			for _, c := range all {
-				names = append(names, cobra.CompletionWithDesc(c.ID, c.Holds))
+				names = append(names, cobra.CompletionWithDesc(c.ID, c.Passes))
 			}
 			return append(names, reasonNames(all)...), cobra.ShellCompDirectiveNoFileComp
 		},
@@ -104,7 +103,7 @@ type trait struct {
 }
 
 var traits = []trait{
-	{"V", "only in the profile virtlet", func(c *check.Check) bool { return catalog.Requires(c)&profile.Virtlet != 0 }},
+	{"V", "only in the profile virtlet", func(c *check.Check) bool { return c.Requires&profile.Virtlet != 0 }},
 	{"P", "a part of prepare", func(c *check.Check) bool { return c.Prepare }},
 	{"B", "decides the exit status of prepare", func(c *check.Check) bool { return c.Blocks }},
 	{"W", "never fails", func(c *check.Check) bool { return !c.CanFail() }},
@@ -126,7 +125,7 @@ func listChecks(w io.Writer, all []*check.Check) error {
 	out.WriteString("CHECK\t\tPASSES WHEN\n")
 	for _, c := range all {
 		letters, _ := traitsOf(c)
-		fmt.Fprintf(&out, "%s\t%s\t%s\n", c.ID, strings.Join(letters, " "), c.Holds)
+		fmt.Fprintf(&out, "%s\t%s\t%s\n", c.ID, strings.Join(letters, " "), c.Passes)
 	}
 	out.WriteString("\n")
 	for _, t := range traits {
@@ -149,12 +148,12 @@ func explanation(c *check.Check, s style) string {
 	}
 	_, meanings := traitsOf(c)
 	out.WriteString(c.ID + "\n")
-	row("Passes when", c.Holds)
+	row("Passes when", c.Passes)
 	row("Why", c.Why)
-	row("Repair", c.Mends)
+	row("Repair", c.Repair)
 	row("Needs", strings.Join(c.Needs, ", "))
 	if c.ID != anyCheck.ID {
-		row("Profiles", strings.Join(profile.Names(catalog.Requires(c)), ", "))
+		row("Profiles", strings.Join(profile.Names(c.Requires), ", "))
 		row("Applies", strings.Join(meanings, "; "))
 	}
 	for _, t := range c.Thresholds {
@@ -171,7 +170,7 @@ func explanation(c *check.Check, s style) string {
 // remedyOf is a remedy for a reader whose profile is not known.
 func remedyOf(c *check.Check, r check.Reason) string {
 	name := "PROFILE"
-	if names := profile.Names(catalog.Requires(c)); len(names) == 1 {
+	if names := profile.Names(c.Requires); len(names) == 1 {
 		name = names[0]
 	}
 	if name == profile.Default().Name {

@@ -71,9 +71,9 @@ const (
 func kubeletCheck(e *env.Env) *check.Check {
 	versions := &versionCache{env: e}
 	return &check.Check{
-		ID:    "runtime.kubelet",
-		Holds: "kubelet goes through the CRI proxy, and its version and feature gates suit Virtlet",
-		Why:   "Kubelet knows one runtime. Only if that is the proxy does a VM pod reach Virtlet.",
+		ID:     "runtime.kubelet",
+		Passes: "kubelet goes through the CRI proxy, and its version and feature gates suit Virtlet",
+		Why:    "Kubelet knows one runtime. Only if that is the proxy does a VM pod reach Virtlet.",
 		Reasons: []check.Reason{proxyBypassed, propagationOff, kubeletStopped, kubeletGone, kubeletTooNew,
 			propagationMayBeNeeded},
 		Requires: profile.Virtlet, Live: true,

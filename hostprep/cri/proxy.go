@@ -72,8 +72,8 @@ func (p proxy) serves(h *host.Host, k *kubelet.Kubelet, endpoint string) bool {
 
 func proxyCheck(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "runtime.criproxy",
-		Holds: "the CRI proxy and its primary runtime answer, and the proxy knows Virtlet's socket",
+		ID:     "runtime.criproxy",
+		Passes: "the CRI proxy and its primary runtime answer, and the proxy knows Virtlet's socket",
 		Why: "Every pod of the node starts through the proxy. " +
 			"It hides a runtime that is offline, so each socket is asked by itself.",
 		Reasons:  []check.Reason{proxyNotRunning, proxyDown, primaryDown, virtletNotConnected, runtimeMisnamed},

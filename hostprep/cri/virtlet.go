@@ -61,8 +61,8 @@ func virtletCheck(e *env.Env) *check.Check {
 	socket := func(ctx context.Context) string { return e.Settings(ctx).Get(settings.CRISocket) }
 	p := &prober{hungUp: make(chan struct{}, 1)}
 	return &check.Check{
-		ID:    "runtime.virtlet",
-		Holds: "Virtlet listens on its sockets, and vms.procfile names a live process",
+		ID:     "runtime.virtlet",
+		Passes: "Virtlet listens on its sockets, and vms.procfile names a live process",
 		Why: "While Virtlet is away the proxy lists no VM pod and starts none. " +
 			"Virtlet's own probe only connects, and its CRI status always says ready, " +
 			"so neither is trusted.",

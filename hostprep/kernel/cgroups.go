@@ -37,8 +37,8 @@ var (
 
 func cgroups(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "kernel.cgroups",
-		Holds: "the cgroup controllers that libvirt uses exist",
+		ID:     "kernel.cgroups",
+		Passes: "the cgroup controllers that libvirt uses exist",
 		Why: "libvirt refuses to start a VM whose CPU shares, pinning or limits it cannot apply. It uses cpu, " +
 			"cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2.",
 		Reasons: []check.Reason{noCPUController, controllerMissing},

@@ -42,8 +42,8 @@ var (
 func chartNeeds(e *env.Env) *check.Check {
 	var daemonSeen bool // which proves that this site's start script needs no more than the host has
 	return &check.Check{
-		ID:    "kernel.chart",
-		Holds: "the host has what the start script of OpenStack-Helm's libvirt container needs",
+		ID:     "kernel.chart",
+		Passes: "the host has what the start script of OpenStack-Helm's libvirt container needs",
 		Why: "The script exits without the host's systemd, or if hugepages are reserved and " + hugepagesDir +
 			" is missing. The container then restarts for ever, and no VM starts.",
 		Reasons:  []check.Reason{noHugepagesDir, noSystemd, nextStartFails},

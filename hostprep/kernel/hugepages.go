@@ -48,8 +48,8 @@ var (
 
 func hugepages(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "kernel.hugepages",
-		Holds: "the hugepages that are configured are usable",
+		ID:     "kernel.hugepages",
+		Passes: "the hugepages that are configured are usable",
 		Why: "Reserved pages are lost to everything else, " +
 			"and a VM that asks for them does not start unless libvirt can reach them.",
 		Reasons: []check.Reason{hugepagesNotMounted, tooFewHugepages, hugepagesForbidden},

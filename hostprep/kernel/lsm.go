@@ -72,8 +72,8 @@ var vmProfile = sync.OnceValue(func() *regexp.Regexp {
 
 func securityModules(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "kernel.lsm",
-		Holds: "no AppArmor or SELinux policy blocks the emulator",
+		ID:     "kernel.lsm",
+		Passes: "no AppArmor or SELinux policy blocks the emulator",
 		Why: "A policy that does shows up only as \"Permission denied\" on a file whose mode is fine. " +
 			"The check reads the kernel's state, since a profile stays loaded when its service stops. " +
 			"On a plain host, the distribution's own policy is expected.",

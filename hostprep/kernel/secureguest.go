@@ -28,8 +28,8 @@ var protections = []protection{
 
 func secureGuests(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "kernel.secureguest",
-		Holds: "secure guests (AMD SEV, Intel TDX) are available, if the kernel was told to offer them",
+		ID:     "kernel.secureguest",
+		Passes: "secure guests (AMD SEV, Intel TDX) are available, if the kernel was told to offer them",
 		Why: "Only VMs that ask for encrypted memory need them, " +
 			"so on other nodes the check just says whether they are there.",
 		Reasons: []check.Reason{secureGuestsOff},

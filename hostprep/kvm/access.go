@@ -37,10 +37,10 @@ var (
 
 func kvmAccess(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "kvm.access",
-		Holds: "QEMU's user can open /dev/kvm",
-		Why:   "QEMU drops root before it opens the device, and the kvm group has one number on the host and another in an image.",
-		Mends: "Adds an ACL entry for that user, and takes nobody's access away. Where udev runs, which removes such entries, " +
+		ID:     "kvm.access",
+		Passes: "QEMU's user can open /dev/kvm",
+		Why:    "QEMU drops root before it opens the device, and the kvm group has one number on the host and another in an image.",
+		Repair: "Adds an ACL entry for that user, and takes nobody's access away. Where udev runs, which removes such entries, " +
 			"it adds one for a group too: the group with the user's number if the user is in it or its groups are not known, " +
 			"or else QEMU's group. Where /dev has no ACLs and the device is root's, that user becomes its owner.",
 		Reasons: []check.Reason{accessDenied, accessUnproven, accessTemporary, userUnknown},

@@ -54,12 +54,12 @@ func kvmDevice(e *env.Env) *check.Check {
 	processor := sync.OnceValues(func() (cpu, error) { return readCPU(e.Host) })
 	probe := new(prober)
 	return &check.Check{
-		ID:    "kvm.device",
-		Holds: "/dev/kvm opens and can create a VM",
+		ID:     "kvm.device",
+		Passes: "/dev/kvm opens and can create a VM",
 		Why: "Without KVM no VM starts, unless emulation was chosen. A pass does not prove that a guest boots: vms.canary does. " +
 			"The run command creates the VM once for each load of the module, and after that only opens the device, " +
 			"unless another hypervisor's module is loaded.",
-		Mends:   "Loads kvm_intel or kvm_amd with the host's modprobe, and makes the device node.",
+		Repair:  "Loads kvm_intel or kvm_amd with the host's modprobe, and makes the device node.",
 		Reasons: []check.Reason{noCPUSupport, disabledInFirmware, moduleNotLoaded, nodeMissing, rivalHypervisor, cannotCreateVM},
 		Live:    true, Prepare: true, Blocks: true,
 		Wake:    check.Wake{Paths: check.Paths(kvm.Path)},

@@ -61,10 +61,10 @@ var (
 func ceph(e *env.Env) *check.Check {
 	c := &cephCheck{Env: e, seenWithValue: map[libvirt.UUID]time.Duration{}}
 	return &check.Check{
-		ID:    "libvirt.ceph",
-		Holds: "where Ceph is configured, libvirt has its secrets",
-		Why:   "A VM with a Ceph volume names the secret by its UUID, and does not start without it. A libvirtd in a pod can lose its secrets with the pod.",
-		Mends: "Defines the secret where it is absent, and sets its value where it has none. It never overwrites a value, " +
+		ID:     "libvirt.ceph",
+		Passes: "where Ceph is configured, libvirt has its secrets",
+		Why:    "A VM with a Ceph volume names the secret by its UUID, and does not start without it. A libvirtd in a pod can lose its secrets with the pod.",
+		Repair: "Defines the secret where it is absent, and sets its value where it has none. It never overwrites a value, " +
 			"and lets OpenStack-Helm's start script define its own secrets first.",
 		Reasons:  []check.Reason{secretMissing, otherSecretMissing, keyDiffers, secretUnseen, cephMisconfigured},
 		Requires: profile.Libvirt,

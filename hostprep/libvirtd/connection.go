@@ -72,11 +72,11 @@ var (
 
 func connection(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "libvirt.connection",
-		Holds: "libvirt's daemon accepts a new client, and has a free worker for it",
+		ID:     "libvirt.connection",
+		Passes: "libvirt's daemon accepts a new client, and has a free worker for it",
 		Why: "No VM starts or stops without the daemon. One that is stopped or has no free worker may still tell its " +
 			"version, and one at a limit still serves its old clients. So the agent connects anew and makes a real call.",
-		Mends: "Connects again. It never restarts the daemon.",
+		Repair: "Connects again. It never restarts the daemon.",
 		Reasons: []check.Reason{
 			socketAbsent, refusing, wedged, tooManyClients, outOfFiles, domainStuck, driverBroken, denied, notDialled, otherURI,
 		},

@@ -43,8 +43,8 @@ var (
 
 func owner(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "libvirt.owner",
-		Holds: "no two libvirt daemons compete for the node",
+		ID:     "libvirt.owner",
+		Passes: "no two libvirt daemons compete for the node",
 		Why: "A second daemon on the same directories takes over the sockets, or fails on the first one's lock, " +
 			"and each can stop the other's VMs. " +
 			"The usual cause is the distribution's libvirt package on a node whose libvirtd belongs in a pod.",

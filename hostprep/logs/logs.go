@@ -41,11 +41,11 @@ var (
 func Checks(e *env.Env) []*check.Check {
 	k := &keeper{env: e, trigger: newTrigger()}
 	return []*check.Check{{
-		ID:    "logs.size",
-		Holds: "no VM log is over the cap",
+		ID:     "logs.size",
+		Passes: "no VM log is over the cap",
 		Why: "Without virtlogd nothing limits what QEMU writes, " +
 			"so one noisy VM can fill the disk that all the others need.",
-		Mends: "Moves the head of the log into a gzip archive beside it, losing no line, " +
+		Repair: "Moves the head of the log into a gzip archive beside it, losing no line, " +
 			"and keeps the newest --log-keep archives. " +
 			"Logs that virtlogd writes, and kubelet's, are left alone. " +
 			"In the profile virtlet, removes the logs of VMs that are gone, once prune-after has passed.",

@@ -60,8 +60,8 @@ var (
 
 func canary(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "vms.canary",
-		Holds: "a tiny transient guest boots through libvirt and writes to its serial port",
+		ID:     "vms.canary",
+		Passes: "a tiny transient guest boots through libvirt and writes to its serial port",
 		Why: "Every other check can pass on a node whose guests never run, as under incomplete nested virtualization. " +
 			"The guest has no network and no disk but the agent's boot sector, " +
 			"and libvirt destroys it even if the agent is killed.",

@@ -32,11 +32,11 @@ var (
 
 func survival(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "vms.survival",
-		Holds: "no VM would die with libvirt's pod",
+		ID:     "vms.survival",
+		Passes: "no VM would die with libvirt's pod",
 		Why: "QEMU starts in the cgroups of the libvirtd that forks it. When a pod ends, as in any rollout, " +
 			"whatever is left in even one of its cgroups is killed.",
-		Mends: "Only with --protect-vms: moves those QEMU processes to the cgroup " + targetCgroup + ", " +
+		Repair: "Only with --protect-vms: moves those QEMU processes to the cgroup " + targetCgroup + ", " +
 			"in each hierarchy where they are in the pod. " +
 			"They keep running, with their CPU pinning, and no longer count against the pod's limits.",
 		Reasons:  []check.Reason{inPodCgroup, inPodPIDs},

@@ -107,7 +107,7 @@ func (c *Catalog) Select(file *config.File) (check.Selection, error) {
 
 func (c *Catalog) excludes(each *check.Check) string {
 	switch e := c.env; {
-	case !e.Profile.Has(Requires(each)):
+	case !e.Profile.Has(each.Requires):
 		return "belongs to " + Profiles(each)
 	case e.Mode == env.Prepare && !each.Prepare:
 		return "is not a part of prepare"
@@ -119,17 +119,9 @@ func (c *Catalog) excludes(each *check.Check) string {
 	return ""
 }
 
-// Requires returns the features that a check requires.
-func Requires(c *check.Check) profile.Features {
-	if c.VirtletOnly {
-		return profile.Virtlet
-	}
-	return c.Requires
-}
-
 // Profiles names the profiles that have a check, as "the profile a" or "the profiles a, b".
 func Profiles(c *check.Check) string {
-	names := profile.Names(Requires(c))
+	names := profile.Names(c.Requires)
 	if len(names) == 1 {
 		return "the profile " + names[0]
 	}

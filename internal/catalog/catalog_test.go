@@ -39,7 +39,7 @@ func TestEveryProfileHasAllThatItsChecksNeed(t *testing.T) {
 		}
 		for _, each := range c.builtIn {
 			for _, need := range c.builtIn {
-				if p.Has(Requires(each)) && slices.Contains(each.Needs, need.ID) && !p.Has(Requires(need)) {
+				if p.Has(each.Requires) && slices.Contains(each.Needs, need.ID) && !p.Has(need.Requires) {
 					t.Errorf("the profile %s has %s, but not %s", p, each.ID, need.ID)
 				}
 			}

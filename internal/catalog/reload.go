@@ -34,7 +34,7 @@ func (r *reloads) check() *check.Check {
 	r.set(check.OK("there is no configuration file"))
 	return &check.Check{
 		ID:      "agent.config",
-		Holds:   "the agent runs as its configuration file says",
+		Passes:  "the agent runs as its configuration file says",
 		Why:     "A change that was not taken over leaves the node judged by other rules than its operator believes.",
 		Reasons: []check.Reason{configRefused, restartNeeded},
 		RunOnly: true,

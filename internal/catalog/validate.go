@@ -43,7 +43,7 @@ func followDependencies(byID map[string]*check.Check, sound map[string]bool, cha
 	if sound[c.ID] {
 		return nil
 	}
-	for _, id := range slices.Concat(c.Needs, c.After, c.Consults) {
+	for _, id := range slices.Concat(c.Needs, c.After) {
 		if byID[id] == nil {
 			return fmt.Errorf("%s depends on %s, which does not exist", c.ID, id)
 		}

@@ -16,12 +16,12 @@ import (
 type Check struct {
 	// ID is stable, and has the form "group.name".
 	ID string
-	// Holds says in one line, without a full stop, what is true when the check passes.
-	Holds string
+	// Passes says in one line, without a full stop, what is true when the check passes.
+	Passes string
 	// Why says, in sentences, what goes wrong otherwise.
 	Why string
-	// Mends says, in sentences, what the repair does. It is empty if there is none.
-	Mends string
+	// Repair says, in sentences, what the repair does. It is empty if there is none.
+	Repair string
 	// Reasons are all the warnings and failures that the check can report.
 	Reasons []Reason
 	// Gauges are all the figures that the check can report.
@@ -38,12 +38,7 @@ type Check struct {
 	Needs []string
 	// After are checks that only run first.
 	After []string
-	// Consults are checks that run first, even where --only leaves them out,
-	// because this one uses what they learn. Their verdict does not matter.
-	Consults []string
 
-	// VirtletOnly keeps the check out of the other profiles.
-	VirtletOnly bool
 	// Prepare makes the check a part of the prepare command.
 	Prepare bool
 	// Blocks lets the check decide the exit status of prepare.

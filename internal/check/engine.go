@@ -111,7 +111,7 @@ func (e *Engine) Run(ctx context.Context, pass Pass) []Result {
 
 func (e *Engine) enlist(p *passState, s *slot) {
 	p.done[s.check.ID] = make(chan struct{})
-	for _, id := range slices.Concat(s.check.Needs, s.check.Consults) {
+	for _, id := range s.check.Needs {
 		// Nothing wakes a supporting check, so it runs with those that need it.
 		if need := e.slot(id); need != nil && (need.supporting || need.latest.Load() == nil) {
 			e.enlist(p, need)
@@ -129,7 +129,7 @@ func (e *Engine) slot(id string) *slot {
 }
 
 func (e *Engine) runSlot(ctx context.Context, p *passState, s *slot) Result {
-	for _, id := range slices.Concat(s.check.Needs, s.check.After, s.check.Consults) {
+	for _, id := range slices.Concat(s.check.Needs, s.check.After) {
 		if done, ok := p.done[id]; ok {
 			<-done
 		}

@@ -84,12 +84,7 @@ func Skip(format string, args ...any) Result {
 	return Result{Status: StatusSkip, Message: fmt.Sprintf(format, args...)}
 }
 
-// NotLive is the result of a check that needs the running kernel, under a plain directory.
-func NotLive() Result {
-	return Skip("--host-root is a plain directory, not a running system")
-}
-
-// CannotLook reports that err kept the check from seeing whether it holds.
+// CannotLook reports that err kept the check from seeing whether it passes.
 func CannotLook(err error) Result {
 	switch {
 	case errors.Is(err, fs.ErrPermission):

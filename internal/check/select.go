@@ -10,7 +10,7 @@ import (
 type Selection struct {
 	// Checks are reported and repaired.
 	Checks []*Check
-	// Supporting checks were left out by --only, but others need or consult them.
+	// Supporting checks were left out by --only, but others need them.
 	// They are inspected, and no more.
 	Supporting []*Check
 	// Remedy, if set, rewrites each remedy, so that the commands in it are right as typed.
@@ -66,7 +66,7 @@ func (f Filter) Select(all []*Check) (Selection, error) {
 		return Selection{}, errors.New("--only and --skip leave no check to run")
 	}
 	for queue := slices.Clone(s.Checks); len(queue) > 0; queue = queue[1:] {
-		for _, id := range slices.Concat(queue[0].Needs, queue[0].Consults) {
+		for _, id := range queue[0].Needs {
 			if need, ok := rest[id]; ok {
 				delete(rest, id)
 				s.Supporting, queue = append(s.Supporting, need), append(queue, need)

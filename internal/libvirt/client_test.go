@@ -51,7 +51,7 @@ func serve(t *testing.T, name string, handle func(net.Conn)) *Client {
 	}()
 	h, err := host.Open(root)
 	check(t, err)
-	return newClient(t, h, lab.Patience)
+	return newClient(t, h, lab.WaitLimit)
 }
 
 func newClient(t *testing.T, h *host.Host, timeout time.Duration) *Client {
@@ -93,7 +93,7 @@ func TestASilentDaemonIsAskedOnlyOnce(t *testing.T) {
 		}
 		return silent >= 5 && dials.Load() > 0
 	})
-	c.options.Timeout = lab.Patience
+	c.options.Timeout = lab.WaitLimit
 	if _, err := c.Domains(t.Context()); !errors.Is(err, ErrSilent) || dials.Load() != 1 {
 		t.Errorf("after %d dials, Domains gave %v", dials.Load(), err)
 	}
@@ -198,7 +198,7 @@ func TestTwoHundredReconnectsLeakNothing(t *testing.T) {
 		}
 		select {
 		case <-c.Changed():
-		case <-time.After(lab.Patience):
+		case <-time.After(lab.WaitLimit):
 			t.Fatal("the end of the connection was not signalled")
 		}
 		probe()

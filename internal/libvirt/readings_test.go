@@ -54,7 +54,7 @@ func TestReadingsFollowARealDaemon(t *testing.T) {
 	}
 	h, err := host.Open(n.Root())
 	check(t, err)
-	c := newClient(t, h, lab.Patience)
+	c := newClient(t, h, lab.WaitLimit)
 	await, awaitToo := subscribe(t, c), subscribe(t, c)
 
 	t.Run("the first caller connects, and XML is read again only after a change", func(t *testing.T) {

@@ -50,7 +50,7 @@ func Checks(h *host.Host, file *config.File) []*check.Check {
 		fault.Remedy = cmp.Or(s.Remedy, failed.Remedy)
 		checks = append(checks, &check.Check{
 			ID:      Group + "." + s.Name,
-			Holds:   check.Printable(s.Command[0]) + " exits with status 0",
+			Passes:  check.Printable(s.Command[0]) + " exits with status 0",
 			Why:     "It is a check of this site's own, from " + check.Printable(file.Path) + ".",
 			Reasons: []check.Reason{fault, undecided, refused},
 			Live:    true,

@@ -77,8 +77,8 @@ var (
 
 func configCheck(e *env.Env) *check.Check {
 	return &check.Check{
-		ID:    "cni.config",
-		Holds: "the CNI configuration that Virtlet would pick is valid, and its binaries and files exist",
+		ID:     "cni.config",
+		Passes: "the CNI configuration that Virtlet would pick is valid, and its binaries and files exist",
 		Why: "Virtlet reads it for every VM pod. It takes the first file, by name, that parses, " +
 			"and says of the others only a line in its own log.",
 		Reasons: []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, fileMissing, versionUnsupported,

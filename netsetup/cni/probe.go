@@ -74,8 +74,8 @@ var (
 func probeCheck(e *env.Env) *check.Check {
 	timeout := max(minPluginTimeout, e.Timeout)
 	return &check.Check{
-		ID:    "cni.probe",
-		Holds: "the pod network can be set up and torn down, leaving no address taken",
+		ID:     "cni.probe",
+		Passes: "the pod network can be set up and torn down, leaving no address taken",
 		Why: "A valid configuration does not show that the pool has room, or that the plugin's daemon is alive. " +
 			"The probe runs ADD and DEL as Virtlet does, on a namespace of its own.",
 		Reasons: []check.Reason{addFailed, poolExhausted, pluginHung, pluginMissing, versionUnsupported, noAddress,

@@ -3,7 +3,6 @@ package sriov
 import (
 	"context"
 	"slices"
-	"strings"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
@@ -29,37 +28,21 @@ func (n *node) deviceListFaults(ctx context.Context, free []vf) []check.Result {
 		if !p.Is("libvirtd") {
 			continue
 		}
-		var conf []byte
+		var conf libvirt.Conf
 		_, err := p.Root().Stat("/vmwrapper") // only Virtlet's image has it
 		if err == nil {
-			conf, err = libvirt.ReadQEMUConf(p.Root())
+			conf, err = libvirt.ReadConf(p.Root(), libvirt.QEMUConf)
 		}
 		if host.Gone(err) {
 			continue
 		} else if err != nil {
 			return []check.Result{check.CannotLook(err)}
 		}
-		allowed, limited := deviceList(string(conf))
-		missing := slices.DeleteFunc(slices.Clone(free), func(v vf) bool { return allowed["/dev/vfio/"+v.group] })
+		allowed, limited := conf.List("cgroup_device_acl")
+		missing := slices.DeleteFunc(slices.Clone(free), func(v vf) bool { return slices.Contains(allowed, "/dev/vfio/"+v.group) })
 		if limited && len(missing) > 0 {
 			return []check.Result{notInDeviceList.Found("cgroup_device_acl in Virtlet's libvirt container lacks the IOMMU groups of %s", addresses(missing))}
 		}
 	}
 	return nil
-}
-
-// deviceList returns the paths of cgroup_device_acl in a qemu.conf, and whether that is set.
-func deviceList(conf string) (paths map[string]bool, set bool) {
-	var code strings.Builder
-	for line := range strings.Lines(conf) {
-		line, _, _ = strings.Cut(line, "#")
-		code.WriteString(line + "\n")
-	}
-	_, list, set := strings.Cut(code.String(), "cgroup_device_acl")
-	list, _, _ = strings.Cut(list, "]")
-	paths = map[string]bool{}
-	for word := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == '"' || r == '\'' }) {
-		paths[word] = true
-	}
-	return paths, set
 }

@@ -38,11 +38,11 @@ var (
 
 func (n *node) iommuCheck() *check.Check {
 	return &check.Check{
-		ID:    "sriov.iommu",
-		Holds: "with SR-IOV on, the IOMMU is active and vfio-pci is loaded",
+		ID:     "sriov.iommu",
+		Passes: "with SR-IOV on, the IOMMU is active and vfio-pci is loaded",
 		Why: "Without them no VF can be given to a VM, and the error that results names neither. " +
 			"A node that has no VFs, and is not asked for any, only warns. With SR-IOV off, the check just tells the IOMMU's state.",
-		Mends:   "Loads vfio-pci.",
+		Repair:  "Loads vfio-pci.",
 		Reasons: []check.Reason{iommuOffInFirmware, iommuOffInKernel, iommuNotStarted, vfioNotLoaded},
 		After:   []string{"config.file"},
 		Prepare: true,

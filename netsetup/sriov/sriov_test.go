@@ -198,16 +198,6 @@ func TestFirmwareAndKernelGetDifferentRemedies(t *testing.T) {
 	}
 }
 
-func TestDeviceListIgnoresComments(t *testing.T) {
-	if _, set := deviceList("#cgroup_device_acl = [\n#  \"/dev/null\"\n#]\n"); set {
-		t.Error("the stock file's example counts as a list")
-	}
-	paths, set := deviceList("cgroup_device_acl = [\r\n \"/dev/vfio/12\", # \"/dev/vfio/1\",\r\n]\r\nx = \"/dev/vfio/2\"")
-	if !set || !paths["/dev/vfio/12"] || paths["/dev/vfio/1"] || paths["/dev/vfio/2"] {
-		t.Errorf("got %v", paths)
-	}
-}
-
 func TestARefusedWriteNamesItsCause(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	if err != nil {

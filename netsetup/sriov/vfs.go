@@ -24,11 +24,11 @@ var noVFs = check.Reason{
 
 func (n *node) vfsCheck() *check.Check {
 	return &check.Check{
-		ID:    "sriov.vfs",
-		Holds: "with SR-IOV on, there are VFs, each isolated and either free or in use, on a PF whose link is up",
+		ID:     "sriov.vfs",
+		Passes: "with SR-IOV on, there are VFs, each isolated and either free or in use, on a PF whose link is up",
 		Why: "A VF that is on the wrong driver, shares its IOMMU group or has no link shows up only as a VM that will not start, or has no network. " +
 			"A fault fails the node if it leaves no working VF on a PF named by --sriov-vfs or, without that flag, on the whole node. Otherwise it warns.",
-		Mends: "Creates the VFs of --sriov-vfs on a PF that has none. It never changes another count, which would take VFs away from VMs, and never rebinds a VF.",
+		Repair: "Creates the VFs of --sriov-vfs on a PF that has none. It never changes another count, which would take VFs away from VMs, and never rebinds a VF.",
 		Reasons: []check.Reason{
 			noVFs, noSuchPF, sriovNotOffered, pfWithoutDriver, vfsNotCreated, beyondCapacity, tooFewVFs, countsConflict, creationRefused, countChangeStuck,
 			linkDown, pfNotVisible, wrongPCIDomain, vfsWithoutIOMMU, groupShared, vfsOnVFIO, vfsWithoutDriver, notInDeviceList,

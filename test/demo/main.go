@@ -33,7 +33,7 @@ func main() {
 	say("1. As it comes, it cannot run VMs.")
 	d.show(shell, 1, "check", "--skip", "runtime")
 
-	say("2. prepare mends it. Here it runs as an init container does: privileged, with hostPID and no volume.")
+	say("2. prepare fixes it. Here it runs as an init container does: privileged, with hostPID and no volume.")
 	d.show(shell.InPod(lab.Pod{HostPID: true}), 0, "prepare")
 
 	say("3. libvirtd starts, in a mount namespace of its own as in Virtlet's pod, and the node passes.")

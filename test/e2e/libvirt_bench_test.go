@@ -38,7 +38,7 @@ func BenchmarkHundredDomains(b *testing.B) {
 		times[name] = append(times[name], time.Since(start))
 	}
 	for range b.N * rounds {
-		c := libvirt.New(h, libvirt.Options{URI: func(context.Context) string { return "" }, Timeout: lab.Patience})
+		c := libvirt.New(h, libvirt.Options{URI: func(context.Context) string { return "" }, Timeout: lab.WaitLimit})
 		for _, name := range []string{"first-", "again-"} {
 			measure(name, func() {
 				if all, err := c.Domains(b.Context()); len(all) != domains || all[0].Definition == nil {

@@ -33,7 +33,7 @@ func runReportTimes(b *testing.B, prefix string, times []time.Duration) {
 
 // runTimeFault times a fault from its cause until a watcher of the API sees the condition.
 func runTimeFault(s *runSite, kind corev1.NodeConditionType, cause func()) time.Duration {
-	stream, err := runAdmin(s.t, s.api).REST().Get().AbsPath("/api/v1/nodes").Param("watch", "true").Timeout(lab.Patience).Stream(s.t.Context())
+	stream, err := runAdmin(s.t, s.api).REST().Get().AbsPath("/api/v1/nodes").Param("watch", "true").Timeout(lab.WaitLimit).Stream(s.t.Context())
 	if err != nil {
 		s.t.Fatal(err)
 	}
@@ -144,7 +144,7 @@ func BenchmarkFiveHundredPublishers(b *testing.B) {
 				for at.Before(start) {
 					select {
 					case at = <-written:
-					case <-time.After(lab.Patience):
+					case <-time.After(lab.WaitLimit):
 						b.Fatal("a write was lost")
 					}
 				}

@@ -102,7 +102,7 @@ func TestRunServesHTTP(t *testing.T) {
 			`virtlet_agent_check_duration_seconds{check="dirs.state"}`, `virtlet_agent_repairs_total{check="dirs.state",outcome="succeeded"} 1`,
 			`virtlet_agent_api_errors_total{operation="patch_status"} 0`, `virtlet_agent_api_writes_total{operation="patch_status"} 0`,
 			`virtlet_agent_build_info{goversion=`, `version="`+lab.Version+`"} 1`, "virtlet_agent_log_bytes", "process_open_fds")
-		if age := float64(time.Now().Unix()) - a.metric("last_pass_timestamp_seconds"); age < -1 || age > lab.Patience.Seconds() {
+		if age := float64(time.Now().Unix()) - a.metric("last_pass_timestamp_seconds"); age < -1 || age > lab.WaitLimit.Seconds() {
 			t.Errorf("the last pass was %v s ago", age)
 		}
 	})

@@ -41,8 +41,8 @@ func connect(from io.Reader, to io.Writer) (*client, error) {
 		return c, nil
 	case <-c.ended:
 		return nil, errors.New("the lab ended while starting")
-	case <-time.After(Patience):
-		return nil, fmt.Errorf("the lab did not start in %v", Patience)
+	case <-time.After(WaitLimit):
+		return nil, fmt.Errorf("the lab did not start in %v", WaitLimit)
 	}
 }
 
@@ -106,7 +106,7 @@ func (c *client) call(request wire.Request, proc *Proc) (wire.Reply, error) {
 		return reply, nil
 	case <-c.ended:
 		return wire.Reply{}, errLabEnded
-	case <-time.After(Patience):
-		return wire.Reply{}, fmt.Errorf("the lab did not answer in %v", Patience)
+	case <-time.After(WaitLimit):
+		return wire.Reply{}, fmt.Errorf("the lab did not answer in %v", WaitLimit)
 	}
 }

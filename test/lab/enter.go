@@ -66,7 +66,7 @@ func (n *Node) Listen(network, address string) net.Listener {
 
 // HTTPClient makes its connections inside the node, a new one for each request.
 func (n *Node) HTTPClient() *http.Client {
-	return &http.Client{Timeout: Patience, Transport: &http.Transport{DialContext: n.DialContext, DisableKeepAlives: true}}
+	return &http.Client{Timeout: WaitLimit, Transport: &http.Transport{DialContext: n.DialContext, DisableKeepAlives: true}}
 }
 
 // Get fetches a URL inside the node. Without an answer, status is 0 and body is the error.

@@ -15,9 +15,9 @@ import (
 	"time"
 )
 
-// Patience bounds every wait. It is long enough for a small, busy machine,
+// WaitLimit bounds every wait. It is long enough for a small, busy machine,
 // and costs nothing while tests pass. VIRTLET_LAB_WAIT makes a failing test end sooner.
-var Patience = func() time.Duration {
+var WaitLimit = func() time.Duration {
 	if wait, err := time.ParseDuration(os.Getenv("VIRTLET_LAB_WAIT")); err == nil {
 		return wait
 	}
@@ -35,10 +35,10 @@ type T interface {
 	Skipf(format string, args ...any)
 }
 
-// Eventually waits until done returns true, and fails the test after Patience.
+// Eventually waits until done returns true, and fails the test after WaitLimit.
 func Eventually(t T, what string, done func() bool) {
 	t.Helper()
-	Within(t, Patience, what, done)
+	Within(t, WaitLimit, what, done)
 }
 
 // Within is Eventually for a deadline that is itself under test.

@@ -145,8 +145,8 @@ func startNode(t T, node wire.Node) *Node {
 			if err != nil {
 				t.Errorf("node lab did not end cleanly: %v: %s", err, &stderr)
 			}
-		case <-time.After(Patience):
-			t.Errorf("node lab did not end in %v: a process in it is stuck in the kernel", Patience)
+		case <-time.After(WaitLimit):
+			t.Errorf("node lab did not end in %v: a process in it is stuck in the kernel", WaitLimit)
 		}
 	})
 

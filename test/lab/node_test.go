@@ -91,7 +91,7 @@ func TestNodeLeavesNothingWhenTheTestIsKilled(t *testing.T) {
 		device := n.MountExt4("/mnt", 8)
 		n.Start("sleep", "1000")
 		fmt.Println(device, n.Must("readlink", "/proc/1/ns/pid"))
-		time.Sleep(lab.Patience)
+		time.Sleep(lab.WaitLimit)
 	}
 	n.MountExt4("/mnt", 8) // Where this skips, so would the victim.
 

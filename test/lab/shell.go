@@ -21,7 +21,7 @@ type Shell struct {
 }
 
 func newShell(t T, c *client) *Shell {
-	return &Shell{t: t, client: c, timeout: Patience, command: wire.Command{Env: []string{"PATH=" + wire.Path, "HOME=/root"}}}
+	return &Shell{t: t, client: c, timeout: WaitLimit, command: wire.Command{Env: []string{"PATH=" + wire.Path, "HOME=/root"}}}
 }
 
 // For reports to a subtest, and ends what is started through it when that subtest ends.
@@ -54,7 +54,7 @@ func (s Shell) Stdin(input string) *Shell {
 	return &s
 }
 
-// Timeout replaces Patience as the limit on waiting for a command.
+// Timeout replaces WaitLimit as the limit on waiting for a command.
 func (s Shell) Timeout(limit time.Duration) *Shell {
 	s.timeout = limit
 	return &s

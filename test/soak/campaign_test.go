@@ -17,9 +17,9 @@ import (
 const shortSeed = 1
 
 var (
-	seed     = flag.Uint64("soak.seed", shortSeed, "decides the faults and their order; 0 picks one")
-	duration = flag.Duration("soak.duration", 0, "go on for this long; without it, each fault comes once")
-	patience = flag.Duration("soak.patience", lab.Patience, "how long the agent has to get anything right")
+	seed      = flag.Uint64("soak.seed", shortSeed, "decides the faults and their order; 0 picks one")
+	duration  = flag.Duration("soak.duration", 0, "go on for this long; without it, each fault comes once")
+	waitLimit = flag.Duration("soak.wait", lab.WaitLimit, "how long the agent has to get anything right")
 )
 
 func TestMain(m *testing.M) { lab.Main(m) }
@@ -213,8 +213,8 @@ func (c *campaign) await(what string, amiss func() string) {
 				c.t.Logf("  waited %v for %s", waited.Round(time.Second), what)
 			}
 			return
-		case waited > *patience:
-			c.t.Fatalf("waited %v for %s: %s", *patience, what, problem)
+		case waited > *waitLimit:
+			c.t.Fatalf("waited %v for %s: %s", *waitLimit, what, problem)
 		}
 	}
 }

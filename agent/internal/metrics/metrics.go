@@ -86,7 +86,7 @@ func (m *Metrics) SetChecks(checks []*check.Check) {
 	results, gauges := map[string]check.Result{}, map[string]gauge{}
 	for _, c := range checks {
 		results[c.ID] = m.results[c.ID]
-		if c.Mends != "" { // counters start at 0, or increase() would miss their first step
+		if c.Repair != "" { // counters start at 0, or increase() would miss their first step
 			m.repairs.WithLabelValues(c.ID, succeeded)
 			m.repairs.WithLabelValues(c.ID, failed)
 		}

@@ -67,7 +67,7 @@ func TestMeasurementsBecomeSeriesThatGoWithThem(t *testing.T) {
 
 func TestTheSeriesOfARemovedCheckGoAndThoseOfANewOneCome(t *testing.T) {
 	size := &check.Gauge{Name: "thing_bytes", Help: "Size."}
-	kept, gone := &check.Check{ID: "x.kept"}, &check.Check{ID: "x.gone", Mends: "It repairs."}
+	kept, gone := &check.Check{ID: "x.kept"}, &check.Check{ID: "x.gone", Repair: "It repairs."}
 	m := New([]*check.Check{kept, gone}, "v")
 	observe := func(id string, r check.Result) {
 		r.ID = id
