@@ -18,6 +18,7 @@ type Facts struct {
 	settingsFacts
 	kubeletFacts
 	libvirtFacts
+	filesFacts
 
 	apiMu sync.Mutex
 	api   *kube.Client
@@ -27,6 +28,7 @@ type Facts struct {
 func New(h *host.Host, options *config.Options, useLibvirt bool) *Facts {
 	f := &Facts{host: h, options: options}
 	f.openLibvirt(useLibvirt)
+	f.openFiles()
 	return f
 }
 

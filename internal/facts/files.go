@@ -1,0 +1,62 @@
+package facts
+
+import (
+	"context"
+	"fmt"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/memo"
+	"virtlet-agent/internal/reach"
+)
+
+type filesFacts struct {
+	guard *reach.Guard
+	// storage changes with the mount table, and when hung storage answers again.
+	storage                check.Fact
+	daemonFiles, qemuFiles memo.Key[*reach.View]
+}
+
+func (f *Facts) openFiles() {
+	f.guard = reach.NewGuard(f.options.Timeout / 2)
+	f.storage.Wake = check.Wake{Mounts: true, Signal: f.guard.Changed()}
+}
+
+// HostFiles returns the host's files, as root sees them.
+func (f *Facts) HostFiles(ctx context.Context) (*reach.View, error) {
+	f.storage.Read(ctx)
+	mounts, err := f.host.Mounts(ctx)
+	return f.guard.View(f.host, mounts, reach.User{Name: "root"}), err
+}
+
+// DaemonFiles returns the files as libvirtd sees them: as root, in its mount namespace. Where no daemon runs, they are
+// the host's. It does not connect.
+func (f *Facts) DaemonFiles(ctx context.Context) (*reach.View, error) {
+	f.storage.Read(ctx)
+	return f.daemonFiles.Get(ctx, func() (*reach.View, error) {
+		user := reach.User{Name: "libvirtd"}
+		daemons, err := libvirt.Daemons(ctx, f.host)
+		if err != nil {
+			return nil, err
+		}
+		if len(daemons) == 1 && !daemons[0].OnHost {
+			mounts, err := daemons[0].Mounts()
+			return f.guard.View(daemons[0].Root(), mounts, user), err
+		}
+		mounts, err := f.host.Mounts(ctx)
+		return f.guard.View(f.host, mounts, user), err
+	})
+}
+
+// QEMUFiles returns the daemon's files as QEMU's user sees them.
+func (f *Facts) QEMUFiles(ctx context.Context) (*reach.View, error) {
+	files, err := f.DaemonFiles(ctx)
+	if err != nil {
+		return nil, err
+	}
+	f.WatchLibvirt(ctx)
+	return f.qemuFiles.Get(ctx, func() (*reach.View, error) {
+		user, err := f.QEMU(ctx)
+		return files.As(reach.User{Name: fmt.Sprintf("QEMU's user %d", user.UID), UID: user.UID, Groups: user.Groups}), err
+	})
+}
