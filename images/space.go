@@ -97,6 +97,11 @@ func spaceDirs(ctx context.Context, e *env.Env) []string {
 	if e.Profile.Has(profile.Virtlet) {
 		return slices.Concat([]string{storeDir(e.Settings(ctx))}, e.Profile.DiskDirs)
 	}
+	if e.Profile.Has(profile.KubeVirt) { // a VM's ephemeral disks are volumes of its pod
+		if pods, err := e.PodsDir(ctx); err == nil { // kubevirt.kubelet reports the error
+			return slices.Concat([]string{pods.Path}, e.Profile.DiskDirs)
+		}
+	}
 	return e.Profile.DiskDirs
 }
 

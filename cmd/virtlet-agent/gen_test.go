@@ -98,7 +98,7 @@ func TestGenGrantsOnlyWhatIsUsed(t *testing.T) {
 }
 
 func TestEachProfilesDaemonSetNeedsNothingOfTheHosts(t *testing.T) {
-	for profile, label := range map[string]string{"virtlet": "extraRuntime", "openstack-helm": "openstack-compute-node", "libvirt": "virtlet.cloud/libvirt"} {
+	for profile, label := range map[string]string{"virtlet": "extraRuntime", "openstack-helm": "openstack-compute-node", "libvirt": "virtlet.cloud/libvirt", "kubevirt": "virtlet.cloud/kubevirt"} {
 		pod, _ := generated(t, "daemonset", "--profile="+profile)
 		if pod.NodeSelector[label] == "" || slices.ContainsFunc(pod.Volumes, func(v corev1.Volume) bool { return v.HostPath != nil || !*v.ConfigMap.Optional }) {
 			t.Errorf("%s: the pod selects %v, and has %+v", profile, pod.NodeSelector, pod.Volumes)

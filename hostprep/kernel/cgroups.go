@@ -21,6 +21,9 @@ const cgroupRoot = "/sys/fs/cgroup"
 // controllers are those that libvirt uses for a VM, by their names in cgroup v1.
 var controllers = []string{"cpu", "cpuacct", "cpuset", "memory", "devices", "blkio"}
 
+// podControllers are those that kubelet and virt-handler use for a VM whose libvirt uses none.
+var podControllers = []string{"cpu", "cpuset", "memory", "devices"}
+
 var (
 	noCPUController = check.Reason{
 		Name: "NoCPUController", Status: check.StatusFail,
@@ -30,7 +33,7 @@ var (
 	}
 	controllerMissing = check.Reason{
 		Name: "ControllerMissing", Status: check.StatusWarn,
-		Means:  "a cgroup controller is missing, so libvirt cannot pin, limit or account for VMs by it",
+		Means:  "a cgroup controller is missing, so VMs cannot be pinned, limited or accounted for by it",
 		Remedy: "mount the controller under /sys/fs/cgroup, or boot a kernel that has it",
 	}
 )
@@ -40,7 +43,8 @@ func cgroups(e *env.Env) *check.Check {
 		ID:     "kernel.cgroups",
 		Passes: "the cgroup controllers that libvirt uses exist",
 		Why: "libvirt refuses to start a VM whose CPU shares, pinning or limits it cannot apply. It uses cpu, " +
-			"cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2.",
+			"cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2. " +
+			"KubeVirt does without cpuacct and blkio.",
 		Reasons: []check.Reason{noCPUController, controllerMissing},
 		Wake:    check.Wake{Mounts: true},
 		Live:    true,
@@ -57,9 +61,13 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 	if err != nil {
 		return check.CannotLook(err)
 	}
-	e.WatchLibvirt(ctx) // a new daemon has new mounts
-	offered, view := onHost, libvirt.OwnView(ctx, e.Host)
-	if view != nil && e.Profile.Has(profile.Libvirt) {
+	wanted, offered := podControllers, onHost
+	var view *libvirt.View
+	if e.Profile.Has(profile.Libvirt) {
+		e.WatchLibvirt(ctx) // a new daemon has new mounts
+		wanted, view = controllers, libvirt.OwnView(ctx, e.Host)
+	}
+	if view != nil {
 		if _, theirs, err := offeredControllers(view.Root, view.Mounts); err == nil { // or it has just exited
 			offered = theirs
 		}
@@ -73,7 +81,7 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 	}
 
 	var findings []check.Result
-	for _, name := range controllers {
+	for _, name := range wanted {
 		if slices.Contains(offered, name) {
 			continue
 		}
@@ -91,7 +99,7 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 		}
 		findings = append(findings, r)
 	}
-	return check.Merge(check.OK("%s offers %s", version, check.List(controllers)), findings...)
+	return check.Merge(check.OK("%s offers %s", version, check.List(wanted)), findings...)
 }
 
 // offeredControllers joins those of both versions, as libvirt does on a host that mounts both.

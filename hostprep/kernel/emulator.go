@@ -10,6 +10,7 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/profile"
 )
 
 // libexecQEMU is the emulator of Red Hat's distributions, and so of KubeVirt's pods on any host.
@@ -26,6 +27,9 @@ func isEmulator(file string) bool {
 // isOtherEmulator reports whether a file is an emulator that the node's VMs are not seen to need.
 // libvirtd probes those of all architectures, and a denial does not say whose libvirtd it met.
 func isOtherEmulator(ctx context.Context, e *env.Env, file string) bool {
+	if e.Profile.Has(profile.KubeVirt) {
+		return isEmulator(file) && file != libexecQEMU
+	}
 	if file == libexecQEMU {
 		return !slices.ContainsFunc(daemonRoots(ctx, e), defaultsToLibexec)
 	}

@@ -76,9 +76,10 @@ func securityModules(e *env.Env) *check.Check {
 		Passes: "no AppArmor or SELinux policy blocks the emulator",
 		Why: "A policy that does shows up only as \"Permission denied\" on a file whose mode is fine. " +
 			"The check reads the kernel's state, since a profile stays loaded when its service stops. " +
-			"On a plain host, the distribution's own policy is expected.",
-		Reasons:  []check.Reason{appArmorEnforcing, appArmorDenied, seLinuxEnforcing, seLinuxDenied, otherEmulatorDenied},
-		Requires: profile.Libvirt, Live: true,
+			"On a plain host, the distribution's own policy is expected. On a KubeVirt node, the host's profile " +
+			"confines the daemon in virt-handler's init container.",
+		Reasons: []check.Reason{appArmorEnforcing, appArmorDenied, seLinuxEnforcing, seLinuxDenied, otherEmulatorDenied},
+		Live:    true,
 		Inspect: func(ctx context.Context) check.Result { return inspectSecurityModules(ctx, e) },
 	}
 }
@@ -93,14 +94,12 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(err)
 	} else if enabled != "Y" {
 		return check.OK("AppArmor is off")
+	} else if e.Profile.Has(profile.KubeVirt) {
+		return inspectKubeVirtAppArmor(ctx, e)
 	}
 	profiles, err := daemonProfiles(ctx, e.Host)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return check.CannotLook(err).WithRemedy("mount securityfs on /sys/kernel/security, " +
-			"where AppArmor lists its profiles")
-	case err != nil:
-		return check.CannotLook(err)
+	if err != nil {
+		return cannotListProfiles(err)
 	}
 
 	records, err := recentAudit(e.Host)
@@ -120,6 +119,13 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(fmt.Errorf("%s, and its denials cannot be read: %w", enforced, err))
 	}
 	return check.OK("%s, with no recent denial of the emulator", enforced)
+}
+
+func cannotListProfiles(err error) check.Result {
+	if errors.Is(err, fs.ErrNotExist) {
+		return check.CannotLook(err).WithRemedy("mount securityfs on /sys/kernel/security, where AppArmor lists its profiles")
+	}
+	return check.CannotLook(err)
 }
 
 func appArmorFailure(e *env.Env, denial record) check.Result {
@@ -153,16 +159,21 @@ func splitDenials(ctx context.Context, e *env.Env, denials []record) (own, other
 	return own, other
 }
 
-// daemonProfiles names the enforcing profiles that confine libvirtd, or will when it next starts.
-func daemonProfiles(ctx context.Context, h *host.Host) ([]string, error) {
-	list, listErr := h.ReadFile(appArmorProfiles, profilesLimit)
+// loadedDaemonProfiles names the enforcing profiles that are named after a daemon of libvirt's.
+func loadedDaemonProfiles(h *host.Host) ([]string, error) {
+	list, err := h.ReadFile(appArmorProfiles, profilesLimit)
 	var names []string
 	for line := range strings.Lines(string(list)) {
 		if name, ok := enforcedProfile(line); ok && isDaemonName(path.Base(name)) && !strings.Contains(name, "//") {
 			names = append(names, name)
 		}
 	}
+	return names, err
+}
 
+// daemonProfiles names the enforcing profiles that confine libvirtd, or will when it next starts.
+func daemonProfiles(ctx context.Context, h *host.Host) ([]string, error) {
+	names, listErr := loadedDaemonProfiles(h)
 	running, err := libvirt.Daemons(ctx, h)
 	labelled := false
 	for _, p := range running {

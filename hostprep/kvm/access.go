@@ -10,6 +10,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/facts"
+	"virtlet-agent/internal/profile"
 )
 
 var (
@@ -45,11 +46,12 @@ func kvmAccess(e *env.Env) *check.Check {
 			"or else QEMU's group. Where /dev has no ACLs and the device is root's, that user becomes its owner.",
 		Reasons: []check.Reason{accessDenied, accessUnproven, accessTemporary, userUnknown},
 		// An ordinary user cannot pass kvm.device, but can still read the node's permissions.
-		After:   []string{"kvm.device"},
-		Live:    true,
-		Prepare: true,
-		Wake:    check.Wake{Paths: check.Paths(kvm.Path)},
-		Inspect: unlessEmulated(e, func(ctx context.Context) check.Result { return inspectAccess(ctx, e) }),
+		After:    []string{"kvm.device"},
+		Requires: profile.Libvirt, // virt-handler gives each pod a device node of its own
+		Live:     true,
+		Prepare:  true,
+		Wake:     check.Wake{Paths: check.Paths(kvm.Path)},
+		Inspect:  unlessEmulated(e, func(ctx context.Context) check.Result { return inspectAccess(ctx, e) }),
 	}
 }
 

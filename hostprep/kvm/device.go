@@ -94,7 +94,7 @@ func inspectDevice(e *env.Env, processor func() (cpu, error), p *prober) check.R
 		return rivalHypervisor.Found("%v", err)
 	case err != nil:
 		return cannotCreateVM.Found("%v", err)
-	case c.virtual:
+	case c.virtual && e.Profile.Has(profile.Libvirt):
 		return check.OK("%s can create a VM; this machine is itself a VM, where only check --deep shows that guests boot", kvm.Path)
 	}
 	return check.OK("%s can create a VM", kvm.Path)
@@ -106,6 +106,8 @@ func explainAbsence(e *env.Env, state device.State, c cpu) check.Result {
 		emulate := "or accept emulation with " + string(settings.DisableKVM) + "=1"
 		if e.Profile.Has(profile.Virtlet) {
 			emulate = "or set disable_kvm in the virtlet-config ConfigMap"
+		} else if e.Profile.Has(profile.KubeVirt) {
+			emulate += " and useEmulation in the KubeVirt resource"
 		}
 		if c.virtual {
 			return noCPUSupport.Found("%s, and this machine is a VM whose CPU offers %s", absence, noExtensions()).

@@ -17,6 +17,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/kubevirt"
 	"virtlet-agent/internal/nodeapi"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/site"
@@ -39,6 +40,7 @@ var packages = []func(*env.Env) []*check.Check{
 	logs.Checks,
 	images.Checks,
 	cri.Checks,
+	kubevirt.Checks,
 }
 
 // Condition returns the type of the Node condition that reports a check, or "".

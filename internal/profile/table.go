@@ -51,4 +51,16 @@ var table = []*Profile{
 		DiskDirs:     []string{DefaultPool, qemuLogs},
 		NodeLabel:    Label{"virtlet.cloud/libvirt", "true"},
 	},
+	{
+		Name:         "kubevirt",
+		Features:     VMPods | KubeVirt,
+		OnDemandDirs: []string{"/run/kubevirt", "/run/kubevirt-private", "/var/lib/kubevirt-node-labeller"},
+		SharedDirs:   []string{"/run/kubevirt"},
+		DiskDirs:     []string{"/var/log/pods"},
+		QEMU:         &User{UID: 107, Source: "KubeVirt's image"},
+		// Not kubevirt.io/schedulable, which KubeVirt turns off on the very nodes that need the agent.
+		NodeLabel: Label{"virtlet.cloud/kubevirt", "true"},
+		Pod:       "*_virt-handler-*_*/virt-launcher",
+		Process:   "virt-handler",
+	},
 }

@@ -9,6 +9,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/profile"
 )
 
 const vfioDriver = "/sys/bus/pci/drivers/vfio-pci"
@@ -41,7 +42,8 @@ func (n *node) iommuCheck() *check.Check {
 		ID:     "sriov.iommu",
 		Passes: "with SR-IOV on, the IOMMU is active and vfio-pci is loaded",
 		Why: "Without them no VF can be given to a VM, and the error that results names neither. " +
-			"A node that has no VFs, and is not asked for any, only warns. With SR-IOV off, the check just tells the IOMMU's state.",
+			"A node that has no VFs, and is not asked for any, only warns. With SR-IOV off, the check just tells the IOMMU's state. " +
+			"In the profile kubevirt, it warns wherever a device is set aside for VMs.",
 		Repair:  "Loads vfio-pci.",
 		Reasons: []check.Reason{iommuOffInFirmware, iommuOffInKernel, iommuNotStarted, vfioNotLoaded},
 		After:   []string{"config.file"},
@@ -54,6 +56,9 @@ func (n *node) iommuCheck() *check.Check {
 func (n *node) inspectIOMMU(ctx context.Context) check.Result {
 	state := iommuState(n.Host)
 	if !n.enabled(ctx) {
+		if n.Profile.Has(profile.KubeVirt) {
+			return n.inspectPassthrough(ctx, state)
+		}
 		return check.Skip("%s; %s", n.whyOff(), state.Message)
 	}
 	findings := []check.Result{state}

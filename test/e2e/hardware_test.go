@@ -79,6 +79,7 @@ func TestHardwareWithAnIOMMU(t *testing.T) {
 	t.Run("hugepages", func(t *testing.T) { hardwareHugepages(t, k.For(t)) })
 	t.Run("AppArmor", func(t *testing.T) { hardwareAppArmor(t, k.For(t)) })
 	t.Run("AppArmor and the emulators", func(t *testing.T) { hardwareEmulators(t, k) })
+	t.Run("AppArmor and KubeVirt", func(t *testing.T) { kubeVirtAppArmor(t, k.For(t)) })
 	t.Run("SR-IOV", func(t *testing.T) { hardwareSRIOV(t, k) })
 }
 
@@ -308,6 +309,7 @@ func TestHardwareTurnedOffAtBoot(t *testing.T) {
 	report = hardwareAgent(k.Shell, "prepare", "sriov", "--sriov-vfs", "eth0=1")
 	report.Want(t, "sriov.iommu", lab.Fail, "IOMMUOffInKernel", "intel_iommu=off")
 	report.Want(t, "sriov.vfs", lab.Fail, "VFsWithoutIOMMU")
+	hardwareAgent(k.Shell, "check", "sriov.iommu", "--profile", "kubevirt").Want(t, "sriov.iommu", lab.Warn, "IOMMUOffInKernel", "has VFs")
 
 	k.Sh("ip netns add pod; ip link set $(ls " + hardwarePF + "/virtfn0/net) netns pod")
 	report = hardwareAgent(k.Shell, "check", "sriov", "--sriov-vfs", "eth0=1")

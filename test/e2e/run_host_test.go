@@ -146,8 +146,8 @@ func TestRunServesHTTP(t *testing.T) {
 			"--http-address=[]:20258":                                "empty or not defined",
 			"--http-address=[$(NODE_IP)]:20258":                      "empty or not defined",
 			"--http-address=20258":                                   "missing port",
-			"--interval=0":                                           "--interval must be",
-			"--heartbeat=1h":                                         "--heartbeat must be",
+			"--interval=0":                                           `"--interval" flag: must be`,
+			"--heartbeat=1h":                                         `"--heartbeat" flag: must be`,
 			"--node-name=a/b":                                        "may not contain",
 		} {
 			if result := n.For(t).Run(append(command, flag)...); result.Code != 2 || !strings.Contains(result.Stderr, want) {
