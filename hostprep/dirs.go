@@ -77,8 +77,7 @@ func inspectDirs(ctx context.Context, e *env.Env, required, onDemand []string) [
 	// prepare is an init container of libvirt's next pod, so it must not fail on the mounts of the last one.
 	var view *libvirt.View
 	if e.Mode != env.Prepare && e.Profile.Has(profile.Libvirt) {
-		e.WatchLibvirt(ctx) // a new daemon has new mounts
-		view = libvirt.OwnView(ctx, e.Host)
+		view = e.DaemonView(ctx)
 	}
 	var findings []check.Result
 	for _, dir := range slices.Concat(required, onDemand) {

@@ -41,14 +41,25 @@ func openNode(cmd *cobra.Command, flags *config.Flags, mode env.Mode) (*node, er
 		case found == nil:
 			n.profileReason = "it is " + options.Profile.Name + ", the default: nothing on this host clearly shows another"
 		case mode == env.Check:
-			options.Profile, n.profileReason = found, "it is "+found.Name+": "+because
+			guessed := options
+			guessed.Profile, n.profileReason = found, "it is "+found.Name+": "+because
+			if n.build(flags, guessed, mode, h) == nil {
+				return n, nil
+			}
+			// Either the default has the same error, or it has the checks that --only names.
+			n.profileReason = "it is " + options.Profile.Name + ", the default: --only names a check that " + found.Name + " lacks"
 		case found != options.Profile: // a command that changes the host never goes by a guess
 			slog.Warn(fmt.Sprintf("no --profile was given, so it is %s; but this node looks like %s: %s", options.Profile, found, because),
 				"remedy", "give --profile "+found.Name)
 		}
 	}
+	return n, n.build(flags, options, mode, h)
+}
+
+// build makes the node's checks. After an error there is nothing to close.
+func (n *node) build(flags *config.Flags, options config.Options, mode env.Mode, h *host.Host) (err error) {
 	if n.Env, err = env.New(options, mode, h); err != nil {
-		return nil, err
+		return err
 	}
 	if n.catalog, err = catalog.New(n.Env); err == nil {
 		n.catalog.Remedy = remediesFor(flags, n.Profile)
@@ -56,9 +67,8 @@ func openNode(cmd *cobra.Command, flags *config.Flags, mode env.Mode) (*node, er
 	}
 	if err != nil {
 		n.Close()
-		return nil, err
 	}
-	return n, nil
+	return err
 }
 
 // findProfile returns the profile that the host shows, and a clause that says how; or nil.

@@ -30,6 +30,9 @@ func TestOnlyCheckTakesItsProfileFromTheHost(t *testing.T) {
 	if r := reportOf(t, append(args, "check", "--profile", "virtlet")...); r.Profile != "virtlet" || r.ProfileReason != "" {
 		t.Errorf("check --profile virtlet: %+v", r)
 	}
+	if r := reportOf(t, append(args, "check", "--only", "config")...); r.Profile != "virtlet" || !strings.Contains(r.ProfileReason, "--only") {
+		t.Errorf("check --only config: %+v", r)
+	}
 
 	var log bytes.Buffer
 	defer slog.SetDefault(slog.Default())

@@ -64,8 +64,7 @@ func inspectCgroups(ctx context.Context, e *env.Env) check.Result {
 	wanted, offered := podControllers, onHost
 	var view *libvirt.View
 	if e.Profile.Has(profile.Libvirt) {
-		e.WatchLibvirt(ctx) // a new daemon has new mounts
-		wanted, view = controllers, libvirt.OwnView(ctx, e.Host)
+		wanted, view = controllers, e.DaemonView(ctx)
 	}
 	if view != nil {
 		if _, theirs, err := offeredControllers(view.Root, view.Mounts); err == nil { // or it has just exited

@@ -118,8 +118,7 @@ func inspectHugepages(ctx context.Context, e *env.Env) check.Result {
 			summaries = append(summaries, fmt.Sprintf("%d hugepages of %v", p.total, p.size))
 			continue
 		}
-		e.WatchLibvirt(ctx) // a new daemon has new mounts
-		mounted := inspectHugetlbfs(ctx, e.Host, p, usual)
+		mounted := inspectHugetlbfs(ctx, e, p, usual)
 		findings, summaries = append(findings, mounted), append(summaries, mounted.Message)
 		// Virtlet's wrapper takes QEMU out of the pod's hugetlb cgroup.
 		if !e.Profile.Has(profile.Virtlet) {
@@ -186,13 +185,13 @@ func askedAtBoot(args []host.BootArg, size pageSize) map[pageSize]int {
 	return asked
 }
 
-func inspectHugetlbfs(ctx context.Context, h *host.Host, p pool, usual pageSize) check.Result {
-	table, err := h.Mounts(ctx)
+func inspectHugetlbfs(ctx context.Context, e *env.Env, p pool, usual pageSize) check.Result {
+	table, err := e.Host.Mounts(ctx)
 	if err != nil {
 		return check.CannotLook(err)
 	}
 	point := hugetlbfs(table, p.size, usual)
-	if view := libvirt.OwnView(ctx, h); view != nil {
+	if view := e.DaemonView(ctx); view != nil {
 		hosts := point
 		if point = hugetlbfs(view.Mounts, p.size, usual); point == "" && hosts != "" {
 			return hugepagesNotMounted.

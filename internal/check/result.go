@@ -84,9 +84,14 @@ func Skip(format string, args ...any) Result {
 	return Result{Status: StatusSkip, Message: fmt.Sprintf(format, args...)}
 }
 
+// ErrLeftOut marks a reading that the command, or the user's --skip, rules out. CannotLook makes a skip of it.
+var ErrLeftOut = errors.New("left out")
+
 // CannotLook reports that err kept the check from seeing whether it passes.
 func CannotLook(err error) Result {
 	switch {
+	case errors.Is(err, ErrLeftOut):
+		return Skip("%v", err)
 	case errors.Is(err, fs.ErrPermission):
 		return NoPrivilege.Found("%v", err)
 	case errors.Is(err, context.DeadlineExceeded):

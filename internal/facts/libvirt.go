@@ -2,6 +2,8 @@ package facts
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"libvirt.org/go/libvirtxml"
@@ -52,11 +54,16 @@ func (r *libvirtReading[T]) get(ctx context.Context, f *Facts, read func(context
 }
 
 func (f *Facts) openLibvirt(connect bool) {
+	var offline error
+	skipped := slices.Contains(f.options.Skip, "libvirt") || slices.Contains(f.options.Skip, "libvirt.connection")
+	if !connect || skipped || !f.host.Live() || !f.options.Profile.Has(profile.Libvirt) {
+		offline = fmt.Errorf("the connection to libvirt is %w", check.ErrLeftOut)
+	}
 	f.Libvirt = libvirt.New(f.host, libvirt.Options{
 		URI:     f.LibvirtURI,
 		Timeout: f.options.Timeout,
 		InPod:   f.options.Profile.InPod(),
-		Offline: !connect || !f.host.Live() || !f.options.Profile.Has(profile.Libvirt),
+		Offline: offline,
 	})
 	facts := map[libvirt.ChangeKind]*signalledFact{
 		libvirt.Connected: &f.daemon, libvirt.Disconnected: &f.daemon, libvirt.Missed: &f.daemon,
@@ -95,6 +102,16 @@ func (f *Facts) LibvirtURI(ctx context.Context) string {
 // WatchLibvirt makes the calling check run again when the daemon comes or goes. It does not connect.
 // Each reading below includes it.
 func (f *Facts) WatchLibvirt(ctx context.Context) { f.daemon.Read(ctx) }
+
+// Each daemon writes this file as it starts.
+var daemonStart = &check.Fact{Wake: check.Wake{Paths: check.Paths(libvirt.DriverLock)}}
+
+// DaemonView is libvirt.OwnView, and makes the calling check run again when a daemon starts. Unlike WatchLibvirt it
+// reads no setting, so a hung mount that holds config.sh does not hold it up.
+func (f *Facts) DaemonView(ctx context.Context) *libvirt.View {
+	daemonStart.Read(ctx)
+	return libvirt.OwnView(ctx, f.host)
+}
 
 // Domains returns all domains, running or only defined. Each may have an error of its own.
 func (f *Facts) Domains(ctx context.Context) ([]libvirt.Domain, error) {

@@ -24,8 +24,8 @@ type Options struct {
 	Timeout time.Duration
 	// InPod says that the daemon belongs in a pod. The client then avoids a socket that would start one on the host.
 	InPod bool
-	// Offline makes every call fail. It is for a command that runs before the daemon, and must not start it.
-	Offline bool
+	// Offline, if set, is the error of every call. It is for a command that must not start the daemon.
+	Offline error
 }
 
 // A Client keeps one connection to the daemon, which it makes when a method first needs it.

@@ -101,8 +101,8 @@ func TestASilentDaemonIsAskedOnlyOnce(t *testing.T) {
 
 func TestAnOfflineClientWakesNoDaemon(t *testing.T) {
 	c := serve(t, classicSocket, func(net.Conn) { t.Error("it has connected") })
-	c.options.Offline = true
-	if _, _, err := c.QEMUAccount(t.Context()); !errors.Is(err, errOffline) {
+	c.options.Offline = errors.New("offline")
+	if _, _, err := c.QEMUAccount(t.Context()); !errors.Is(err, c.options.Offline) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -24,7 +24,6 @@ var ErrBusy = fmt.Errorf("%w in time, but it is making progress", ErrSilent)
 var ErrLocked = errors.New("libvirt keeps the domain locked")
 
 var (
-	errOffline      = errors.New("this command does not connect to libvirt")
 	errClosed       = errors.New("the connection to libvirt has been closed")
 	errOthersLocked = errors.New("the domain was not read, because libvirt keeps several others locked")
 	errNoListing    = errors.New("libvirt cannot list its domains, because it keeps one of them locked")

@@ -11,8 +11,8 @@ import (
 
 // awaitPing waits for the open ping, or for a new one, and returns the client's connection.
 func (c *Client) awaitPing(ctx context.Context, uri string) (*conn, error) {
-	if c.options.Offline {
-		return nil, errOffline
+	if c.options.Offline != nil {
+		return nil, c.options.Offline
 	}
 	c.mu.Lock()
 	if c.closed {

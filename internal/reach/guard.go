@@ -14,7 +14,7 @@ import (
 // at a time on each file system: one that hangs costs one thread, and is not asked again until it has answered.
 type Guard struct {
 	timeout time.Duration
-	changed  chan struct{}
+	changed chan struct{}
 
 	mu    sync.Mutex
 	calls map[device]*call

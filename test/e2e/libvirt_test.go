@@ -135,7 +135,7 @@ func TestRunFollowsLibvirtThroughDeathAndWedges(t *testing.T) {
 	})
 	guest := n.StartGuest("bystander")
 	n.DefineGuest("stuck")
-	agent, metric := libvirtRun(n, n.Shell, "--only=libvirt,logs.dirs")
+	agent, metric := libvirtRun(n, n.Shell, "--only=libvirt,dirs")
 	is := func(status lab.Status) func() bool {
 		return func() bool { return metric(libvirtStatus("libvirt.connection", status)) == "1" }
 	}
@@ -165,8 +165,8 @@ func TestRunFollowsLibvirtThroughDeathAndWedges(t *testing.T) {
 		if status, _ := n.Get("http://127.0.0.1:20258/healthz"); status != 200 {
 			t.Errorf("/healthz: %d", status)
 		}
-		n.Must("mv", "/var/log/libvirt/qemu", "/var/log/libvirt/"+strings.Fields(evidence)[0])
-		agent.Await("another check's repair", func() bool { return n.Exists("/var/log/libvirt/qemu") })
+		n.Must("mv", "/var/lib/libvirt/images", "/var/lib/libvirt/"+strings.Fields(evidence)[0])
+		agent.Await("another check's repair", func() bool { return n.Exists("/var/lib/libvirt/images") })
 	}
 
 	resume := func() { daemon.Signal(syscall.SIGCONT) }

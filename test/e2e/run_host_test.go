@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -176,9 +177,14 @@ func TestRunOutlastsAHungMount(t *testing.T) {
 
 	second := runStart(n, n.Shell, "--only", "dirs,logs.dirs")
 	second.awaitStatus("logs.dirs", lab.OK)
-	second.stop(t)
+	second.Signal(syscall.SIGTERM)
+	second.AwaitOutput("msg=stopped")
 
+	// The kernel holds a process that looks up the name for which another is waiting, even as it exits.
 	holder.Kill()
+	if result := second.Wait(); result.Code != 0 {
+		t.Errorf("the second agent: %v", result)
+	}
 	n.Must("umount", "-l", "/var/lib/virtlet")
 	a.awaitStatus("dirs.state", lab.OK)
 }
