@@ -125,7 +125,10 @@ func TestOtherProfilesTouchNothingOfVirtlets(t *testing.T) {
 			n.MountTmpfs("/var/lib/libvirt", 16)
 			flags := []string{"--profile=" + profile, "--skip=kvm", "--timeout=1m"}
 			n.InPod(lab.Pod{HostPID: true}).Agent(append([]string{"prepare"}, flags...)...).WantCode(t, 0)
-			n.Must("test", "-d", "/etc/libvirt/qemu", "-a", "-d", "/var/lib/libvirt/images", "-a", "-d", "/run/libvirt", "-a", "-d", "/var/log/libvirt/qemu")
+			n.Sh("test -d /var/lib/libvirt/images -a -d /var/log/libvirt")
+			if inPod := shared != nil; n.Exists("/etc/libvirt/qemu") != inPod || n.Exists("/run/libvirt") != inPod {
+				t.Error("libvirt's own directories are made only where they are a pod's volumes")
+			}
 			for _, dir := range shared {
 				if propagation := n.Must("findmnt", "-no", "PROPAGATION", "-T", dir); propagation != "shared" {
 					t.Errorf("%s is on a %s mount", dir, propagation)
