@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [modular]
+  build-tags: [modular, nova]
 
 linters:
   default: standard

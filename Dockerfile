@@ -6,7 +6,7 @@ ARG VERSION=dev
 WORKDIR /src
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=${VERSION}" \
-      -o /out/ ./cmd/virtlet-agent ./cmd/flexvolume_driver \
+      -o /out/ ./cmd/... \
  && ln -s virtlet-agent /out/prepare-node.sh
 
 FROM scratch

@@ -17,7 +17,7 @@ PREFIX ?= /usr/local
 BIN ?= bin
 DIST ?= dist
 
-.PHONY: install uninstall dist bench soak generate build test test-modular lint demo setup clean
+.PHONY: install uninstall dist bench soak generate build test test-modular test-nova lint demo setup clean
 
 build:
 	$(STATIC) go build -ldflags "-s -w -X main.version=$(VERSION)" -o "$(BIN)/" ./cmd/...
@@ -25,7 +25,7 @@ build:
 # The agent finds the driver beside itself. Under sudo, whose PATH often lacks Go,
 # what the user has built is not built again.
 install: $(if $(and $(SUDO_USER),$(wildcard $(BIN)/virtlet-agent)),,build)
-	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" "$(BIN)/virtlet-agent" "$(BIN)/flexvolume_driver"
+	install -D -m 755 -t "$(DESTDIR)$(PREFIX)/bin" "$(BIN)/virtlet-agent" "$(BIN)/flexvolume_driver" "$(BIN)/virtlet-controller"
 	install -d "$(DESTDIR)$(PREFIX)/lib/systemd/system"
 	sed 's|/usr/local/bin|$(PREFIX)/bin|' deploy/virtlet-agent.service >"$(DESTDIR)$(PREFIX)/lib/systemd/system/virtlet-agent.service"
 
@@ -41,6 +41,7 @@ generate:
 	UPDATE=1 $(STATIC) go test -count=1 ./cmd/virtlet-agent
 
 bench: setup
+	test/setup.sh nova
 	$(STATIC) go test -run='^$$' -bench='$(or $(BENCH),.)' -benchtime=1x -timeout=60m $(AS_ROOT) ./test/e2e
 
 # SEED=0 picks a seed, and prints it.
@@ -55,6 +56,11 @@ test: setup lint
 test-modular:
 	test/setup.sh modular
 	$(STATIC) go test -count=1 -tags=modular -run=TestModular $(AS_ROOT) ./test/e2e
+
+# Fetching and starting OpenStack takes minutes. `make test` holds a fake Nova to the same steps.
+test-nova:
+	test/setup.sh cluster nova
+	$(STATIC) go test -count=1 -tags=nova -timeout=20m -run=TestRealNova $(AS_ROOT) $(TESTFLAGS) ./test/e2e
 
 lint:
 	test/setup.sh lint

@@ -23,7 +23,7 @@ for arch in amd64 arm64; do
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -buildvcs=false \
 		-ldflags "-s -w -X main.version=$version" -o "$work/$name/" ./cmd/...
 
-	# The same three files as the Dockerfile's last stage, with no builder image to pull.
+	# The same files as the Dockerfile's last stage, with no builder image to pull.
 	cp -r "$work/$name" "$work/root-$arch"
 	ln -s virtlet-agent "$work/root-$arch/prepare-node.sh"
 	container=$(buildah from --arch "$arch" scratch)

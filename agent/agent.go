@@ -47,10 +47,11 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	var checks *loop.Loop
 	publisher := publish.New(publish.Config{
 		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.Has(profile.LibvirtInPod), Heartbeat: options.Heartbeat,
-		Claim:   e.Host.Claim(fmt.Sprintf("publisher-%.200s", e.NodeName)), // a Node's name may be too long for a file's
-		Alive:   func(ctx context.Context) bool { return checks.Alive(ctx) },
-		Connect: func() (*kube.Client, error) { return kube.Connect(e.Kubeconfig) },
-		Count:   figures.CountAPI,
+		Reporter: publish.ThisAgent(e.Host, e.Profile.Has(profile.LibvirtInPod)),
+		Claim:    e.Host.Claim(fmt.Sprintf("publisher-%.200s", e.NodeName)), // a Node's name may be too long for a file's
+		Alive:    func(ctx context.Context) bool { return checks.Alive(ctx) },
+		Connect:  func() (*kube.Client, error) { return kube.Connect(e.Kubeconfig) },
+		Count:    figures.CountAPI,
 	})
 	publisher.SetChecks(selection.Checks)
 	checks = loop.New(loop.Config{
@@ -92,7 +93,13 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 		wg.Go(func() {
 			defer stop()
 			serveErr = figures.Serve(ctx, listener, metrics.Probes{
-				Alive: func(ctx context.Context) bool { return !publisher.Stuck() && checks.Alive(ctx) },
+				Alive: func(ctx context.Context) bool {
+					alive := !publisher.Stuck() && checks.Alive(ctx)
+					if alive {
+						publisher.Probed()
+					}
+					return alive
+				},
 				Ready: checks.Ready,
 			})
 		})

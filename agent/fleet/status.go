@@ -35,6 +35,8 @@ type Status struct {
 	Tainted   bool        `json:"tainted"`
 	Since     metav1.Time `json:"since,omitzero"`
 	Heartbeat metav1.Time `json:"heartbeat,omitzero"`
+	// Gate is what the controller has closed, or holds open.
+	Gate nodeapi.Gate `json:"gate,omitzero"`
 	// Problems are the conditions that are True, and then those that are Unknown.
 	Problems []kube.Condition `json:"problems"`
 }
@@ -42,11 +44,12 @@ type Status struct {
 // StatusOf sums a Node up.
 func StatusOf(node *kube.Node, now time.Time) Status {
 	s := Status{Name: node.Metadata.Name, Ready: NoAgent, Tainted: node.Tainted(nodeapi.NotReadyTaint), Problems: []kube.Condition{}}
+	s.Gate = node.Gate()
 	if ready, ok := node.Condition(nodeapi.VMHostReady); ok {
 		s.Ready, s.Since, s.Heartbeat = Readiness(ready.Status), ready.LastTransitionTime, ready.LastHeartbeatTime
 		kubelet, reported := node.Condition("Ready")
 		switch age := now.Sub(s.Heartbeat.Time); {
-		case age > StaleAfter || age < -clockSkew:
+		case ready.Reason == nodeapi.AgentSilent, age > StaleAfter || age < -clockSkew:
 			s.Ready = Stale
 		case ready.Status == metav1.ConditionTrue && reported && kubelet.Status != metav1.ConditionTrue:
 			s.Ready = NotReady

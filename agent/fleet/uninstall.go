@@ -3,6 +3,8 @@ package fleet
 import (
 	"context"
 	"fmt"
+	"slices"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
@@ -14,11 +16,13 @@ import (
 type Marks struct {
 	Conditions   []string
 	Label, Taint bool
+	// Gate is the controller's note.
+	Gate nodeapi.Gate
 }
 
 // MarksOn finds the agent's marks.
 func MarksOn(node *kube.Node) Marks {
-	m := Marks{Taint: node.Tainted(nodeapi.NotReadyTaint)}
+	m := Marks{Taint: node.Tainted(nodeapi.NotReadyTaint), Gate: node.Gate()}
 	_, m.Label = node.Metadata.Labels[nodeapi.ReadyLabel]
 	for _, kind := range nodeapi.ConditionTypes {
 		if _, ok := node.Condition(kind); ok {
@@ -31,18 +35,46 @@ func MarksOn(node *kube.Node) Marks {
 // Uninstall removes the agent's marks from a Node, and nothing else. The taint
 // goes first: if it has to stay, so do the conditions that explain it.
 func Uninstall(ctx context.Context, api *kube.Client, node *kube.Node) error {
+	if err := removeMarks(ctx, api, node); !apierrors.IsNotFound(err) {
+		return err
+	}
+	return nil // they went with the Node
+}
+
+func removeMarks(ctx context.Context, api *kube.Client, node *kube.Node) error {
 	m := MarksOn(node)
-	_, err := api.SetTaint(ctx, node, nodeapi.NotReadyTaint, false)
+	if _, err := api.Reopen(ctx, node); err != nil {
+		return fmt.Errorf("remove the taint: %w", err)
+	}
+	if !m.Label && len(m.Conditions) == 0 {
+		return nil
+	}
+	change := kube.StatusChange{Remove: m.Conditions, Labels: map[string]*string{nodeapi.ReadyLabel: nil}}
+	node, err := api.ChangeStatus(ctx, node.Metadata.Name, change)
 	if err != nil {
-		err = fmt.Errorf("remove the taint: %w", err)
-	} else if m.Label || len(m.Conditions) > 0 {
-		change := kube.StatusChange{Remove: m.Conditions, Labels: map[string]*string{nodeapi.ReadyLabel: nil}}
-		if _, err = api.ChangeStatus(ctx, node.Metadata.Name, change); err != nil {
-			err = fmt.Errorf("remove the conditions and the label: %w", err)
+		return fmt.Errorf("remove the conditions and the label: %w", err)
+	}
+	// Until the conditions were gone, a controller could close the node again.
+	if _, err := api.Reopen(ctx, node); err != nil {
+		return fmt.Errorf("remove the taint: %w", err)
+	}
+	return nil
+}
+
+// StillDisabled waits for the controller to enable these Nodes' compute hosts, which it does
+// once the conditions are gone. It returns the Nodes for which that has not happened in time.
+func StillDisabled(ctx context.Context, api *kube.Client, nodes []*kube.Node, timeout time.Duration) []*kube.Node {
+	nodes = slices.DeleteFunc(slices.Clone(nodes), func(n *kube.Node) bool { return n.Gate().Nova != nodeapi.Closed })
+	for deadline := time.Now().Add(timeout); len(nodes) > 0 && time.Now().Before(deadline); {
+		select {
+		case <-ctx.Done():
+			return nodes
+		case <-time.After(time.Second):
 		}
+		nodes = slices.DeleteFunc(nodes, func(n *kube.Node) bool {
+			current, err := api.Node(ctx, n.Metadata.Name)
+			return err == nil && current.Gate().Nova != nodeapi.Closed
+		})
 	}
-	if apierrors.IsNotFound(err) {
-		return nil // they went with the Node
-	}
-	return err
+	return nodes
 }

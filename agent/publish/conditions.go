@@ -61,6 +61,15 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 	return want
 }
 
+// sign tells the controller which boot the verdict is about, and how to see that its agent lives.
+func (want *desiredStatus) sign(r nodeapi.Reporter) {
+	for i, c := range want.conditions {
+		if c.Type == nodeapi.VMHostReady {
+			want.conditions[i].Message += r.Suffix()
+		}
+	}
+}
+
 func severity(problem kube.Condition) int {
 	return 1 + slices.Index([]metav1.ConditionStatus{metav1.ConditionUnknown, metav1.ConditionTrue}, problem.Status)
 }

@@ -68,6 +68,7 @@ func (w *nodeWriter) step(ctx context.Context, shown []finding) time.Time {
 	}
 	inStartupGrace := now.Before(w.graceUntil)
 	want := computeStatus(shown, w.node, inStartupGrace)
+	want.sign(w.config.Reporter)
 
 	next := w.heartbeatAt
 	u := want.compare(w.node)

@@ -29,6 +29,8 @@ type Config struct {
 	Taint  bool
 	// LibvirtInPod says that libvirtd runs in a pod, which the taint could keep out.
 	LibvirtInPod bool
+	// Reporter, if set, ends the message of VMHostReady.
+	Reporter nodeapi.Reporter
 	// Claim, if set, is held while publishing. Only one agent on a host can hold it.
 	Claim *host.Claim
 	// Alive, if set, reports whether the checks still run. No heartbeat is sent while they do not.
@@ -47,6 +49,7 @@ type Publisher struct {
 	events  *recorder
 	changed notifier
 	reread  atomic.Bool
+	probes  probeLog
 	// busySince is when the current step began, or nil between steps.
 	busySince atomic.Pointer[time.Time]
 
@@ -168,6 +171,9 @@ func (p *Publisher) publish(ctx context.Context, api *kube.Client, turn *turn) {
 		}
 		if p.reread.Swap(false) {
 			w.node = nil
+		}
+		if p.probes.missed.Swap(false) {
+			w.heartbeatAt = time.Now()
 		}
 		results, next := p.shown(time.Now())
 		next = earliest(next, w.step(ctx, results))

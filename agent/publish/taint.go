@@ -47,6 +47,9 @@ func newTaintWriter(config Config, api *kube.Client, events *recorder) *taintWri
 // step makes the one request that is due, if any. It returns the Node as it is
 // afterwards, and when to call it again.
 func (w *taintWriter) step(ctx context.Context, node *kube.Node, ready metav1.ConditionStatus) (*kube.Node, time.Time) {
+	if node.TaintedByController() { // whoever has set the taint removes it
+		return node, time.Time{}
+	}
 	tainted := node.Tainted(nodeapi.NotReadyTaint)
 	want := w.config.Taint && (ready == metav1.ConditionFalse || tainted && ready != metav1.ConditionTrue)
 	switch {
@@ -120,7 +123,7 @@ func (w *taintWriter) withhold(node *kube.Node) bool {
 
 func (w *taintWriter) write(ctx context.Context, node *kube.Node, want bool) *kube.Node {
 	written, err := w.api.SetTaint(ctx, node, nodeapi.NotReadyTaint, want)
-	if err == nil && written.Tainted(nodeapi.NotReadyTaint) != want {
+	if err == nil && written.Tainted(nodeapi.NotReadyTaint) != want && !written.TaintedByController() {
 		err = errNotKept
 	}
 	if w.retries.note(ctx, PatchTaint, err) {

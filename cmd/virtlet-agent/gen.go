@@ -17,7 +17,7 @@ func genCommand() *cobra.Command {
 	return group(&cobra.Command{
 		Use:   "gen",
 		Short: "Print manifests, a patch for an existing DaemonSet, or systemd units",
-	}, genDaemonSetCommand(), genPatchCommand(), genProxyCommand())
+	}, genDaemonSetCommand(), genControllerCommand(), genPatchCommand(), genProxyCommand())
 }
 
 func genDaemonSetCommand() *cobra.Command {

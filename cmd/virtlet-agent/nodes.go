@@ -46,8 +46,9 @@ func nodesCommand() *cobra.Command {
 		Long: fmt.Sprintf(`Show every node's VM readiness, faults and heartbeat age.
 
 VM-READY is the condition VMHostReady: True, False or Unknown. It is Stale if the
-agent has been silent for %.0f minutes, NotReady in place of True if the Node itself
-is not Ready, and NoAgent if no agent has reported.`, fleet.StaleAfter.Minutes()),
+agent has been silent for %.0f minutes or virtlet-controller has found it silent,
+NotReady in place of True if the Node itself is not Ready, and NoAgent if no agent
+has reported. GATE appears while virtlet-controller closes a node, or cannot.`, fleet.StaleAfter.Minutes()),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if config.Format(output) != config.Text && config.Format(output) != config.JSON {
@@ -116,7 +117,14 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 	}
 	var out strings.Builder
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "NODE\tVM-READY\tFOR\tHEARTBEAT\tFAULTS")
+	gateSummary := fleet.GateSummary(statuses)
+	gateCell := func(text string) string {
+		if len(gateSummary) == 0 {
+			return ""
+		}
+		return check.Printable(text) + "\t"
+	}
+	_, _ = fmt.Fprintf(table, "NODE\tVM-READY\tFOR\tHEARTBEAT\t%sFAULTS\n", gateCell("GATE"))
 	tally, messages := map[fleet.Readiness]int{}, sharedMessages{}
 	for _, s := range statuses {
 		tally[s.Ready]++
@@ -135,8 +143,8 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 		if s.Tainted {
 			faults = append(faults, "tainted")
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", check.Printable(s.Name), check.Printable(string(s.Ready)),
-			age(s.Since), age(s.Heartbeat), check.Printable(cmp.Or(strings.Join(faults, ", "), "-")))
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s%s\n", check.Printable(s.Name), check.Printable(string(s.Ready)),
+			age(s.Since), age(s.Heartbeat), gateCell(s.GateText()), check.Printable(cmp.Or(strings.Join(faults, ", "), "-")))
 	}
 	_ = table.Flush() // a strings.Builder takes everything
 
@@ -149,6 +157,9 @@ func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
 		counts = append(counts, fmt.Sprintf("%d %s", tally[ready], check.Printable(string(ready))))
 	}
 	fmt.Fprintf(&out, "\nVM-ready: %s\n", cmp.Or(strings.Join(counts, ", "), "there are no such nodes"))
+	for _, line := range gateSummary {
+		fmt.Fprintln(&out, check.Printable(line))
+	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }

@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -32,8 +34,11 @@ flexvolume driver stays, since pods that use it hang on deletion without it.
 First make sure that no pod requires the label: when kubelet restarts, it kills
 running pods whose node selector no longer matches.
 
-Exit status: 0 if nothing is left; 1 if some Node could not be changed; 2 for any
-other error.`,
+Leave virtlet-controller running until afterwards: only it can enable the compute
+hosts that it has disabled in Nova.
+
+Exit status: 0 if nothing is left; 1 if some Node could not be changed, or stays
+disabled in Nova; 2 for any other error.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if !all {
@@ -78,7 +83,7 @@ func markedNodes(ctx context.Context, api *kube.Client, name string) ([]*kube.No
 			nodes = append(nodes, node)
 		}
 	}
-	return slices.DeleteFunc(nodes, func(node *kube.Node) bool { return describeMarks(node) == "" }), nil
+	return slices.DeleteFunc(nodes, func(node *kube.Node) bool { return describeMarks(node) == "" && node.Gate().Nova != nodeapi.Closed }), nil
 }
 
 func uninstall(cmd *cobra.Command, api *kube.Client, nodes []*kube.Node, dryRun bool) error {
@@ -90,6 +95,7 @@ func uninstall(cmd *cobra.Command, api *kube.Client, nodes []*kube.Node, dryRun 
 		cmd.PrintErrln("note: if you restart kubelet after this, " + check.BeforeKubeletRestart)
 	}
 	var status error
+	var cleared []*kube.Node
 	for _, node := range nodes {
 		done := "would remove"
 		if !dryRun {
@@ -101,14 +107,32 @@ func uninstall(cmd *cobra.Command, api *kube.Client, nodes []*kube.Node, dryRun 
 				status = exitFailed
 				continue
 			}
+			cleared = append(cleared, node)
 		}
 		name := check.Printable(node.Metadata.Name)
-		if _, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: %s %s\n", name, done, describeMarks(node)); err != nil {
+		var report strings.Builder
+		if marks := describeMarks(node); marks != "" {
+			fmt.Fprintf(&report, "%s: %s %s\n", name, done, marks)
+		}
+		if gate := node.Gate(); gate.Nova == nodeapi.Closed {
+			fmt.Fprintf(&report, "%s: it is left to virtlet-controller to enable nova-compute on %s\n", name, check.Printable(gate.NovaHost))
+		}
+		if _, err := io.WriteString(cmd.OutOrStdout(), report.String()); err != nil {
 			return err
 		}
 	}
+	for _, node := range fleet.StillDisabled(cmd.Context(), api, cleared, novaWait) {
+		name, host := node.Metadata.Name, node.Gate().NovaHost
+		cmd.PrintErrln(check.Printable(fmt.Sprintf("%s: nova-compute is still disabled. Unless virtlet-controller --nova runs, and can reach Nova: "+
+			"openstack compute service set --enable -- %s nova-compute && kubectl annotate node %s %s-",
+			name, check.Quote(host), check.Quote(name), nodeapi.GateAnnotation)))
+		status = exitFailed
+	}
 	return status
 }
+
+// novaWait is how long uninstall waits for the controller.
+const novaWait = 20 * time.Second
 
 func describeMarks(node *kube.Node) string {
 	m := fleet.MarksOn(node)
@@ -121,6 +145,9 @@ func describeMarks(node *kube.Node) string {
 	}
 	if m.Taint {
 		parts = append(parts, "the taint "+nodeapi.NotReadyTaint)
+	}
+	if m.Gate != (nodeapi.Gate{}) && m.Gate.Nova != nodeapi.Closed {
+		parts = append(parts, "the annotation "+nodeapi.GateAnnotation)
 	}
 	return strings.Join(parts, "; ")
 }

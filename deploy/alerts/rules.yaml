@@ -35,3 +35,41 @@ groups:
     annotations:
       summary: "The agent on {{ $labels.instance }} keeps failing to reach the Kubernetes API"
       description: "The Node's conditions may be out of date. The agent's log names any missing permission."
+
+# Without a controller there are no such series, and these stay quiet.
+- name: virtlet-controller
+  rules:
+  - alert: VMGateBraked
+    expr: max by (gate) (virtlet_controller_nodes{state="braked"}) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: "--max-closed holds {{ $value }} nodes open that should be closed by {{ $labels.gate }}"
+      description: "Either much of the cloud is broken, or a check is wrong everywhere. `virtlet-agent nodes` shows the faults."
+
+  - alert: VMGateLeftOpen
+    expr: max by (gate, state) (virtlet_controller_nodes{state=~"withheld|unmatched"}) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $value }} nodes cannot be closed by {{ $labels.gate }}: {{ $labels.state }}"
+      description: "`virtlet-agent nodes` names them. The Events TaintWithheld and NovaHostUnmatched give the remedy."
+
+  # A failed write is not repeated once it is no longer due, so writes go by their own gauge.
+  - alert: VMGateCannotAct
+    expr: |
+      max by (operation) (virtlet_controller_operation_failing{operation!~"write_.*"}) > 0
+      or max(virtlet_controller_failing_writes) > 0
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: "virtlet-controller keeps failing to reach Kubernetes or Nova ({{ or $labels.operation \"a write\" }})"
+      description: "Bad nodes may stay open, and good ones closed. The Event GateCannotAct and the controller's log name the cause."
+
+  - alert: VMGateNotDeciding
+    expr: time() - max(max_over_time(virtlet_controller_last_plan_timestamp_seconds[6h])) > 120
+    for: 3m
+    labels: {severity: critical}
+    annotations:
+      summary: "No replica of virtlet-controller is deciding"
+      description: "Every node stays as it is, open or closed. See whether its pods run, and which holds the Lease virtlet-controller."

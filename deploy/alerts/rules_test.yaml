@@ -42,3 +42,49 @@ tests:
     eval_time: 30m
     exp_samples:
     - {labels: '{instance="refused"}', value: 1}
+
+- name: the brake alerts, and so do nodes that cannot be closed, but not those that are
+  interval: 1m
+  input_series:
+  - {series: 'virtlet_controller_nodes{gate="nova", state="braked"}', values: 0 3x15}
+  - {series: 'virtlet_controller_nodes{gate="nova", state="unmatched"}', values: 1x16}
+  - {series: 'virtlet_controller_nodes{gate="taint", state="braked"}', values: 0x16}
+  - {series: 'virtlet_controller_nodes{gate="taint", state="withheld"}', values: 0x13 1 1 1}
+  - {series: 'virtlet_controller_nodes{gate="taint", state="closed"}', values: 5x16}
+  promql_expr_test:
+  - expr: count by (alertname, gate) (ALERTS{alertstate="firing"})
+    eval_time: 15m
+    exp_samples:
+    - {labels: '{alertname="VMGateBraked", gate="nova"}', value: 1}
+    - {labels: '{alertname="VMGateLeftOpen", gate="nova"}', value: 1}
+
+- name: a controller that cannot act alerts, and one old failure does not
+  interval: 1m
+  input_series:
+  - {series: 'virtlet_controller_operation_failing{operation="list_nova"}', values: 1x10}
+  - {series: 'virtlet_controller_operation_failing{operation="lease"}', values: 0x8 1 1}
+  - {series: 'virtlet_controller_operation_failing{operation="write_nova"}', values: 1x10}
+  - {series: virtlet_controller_failing_writes, values: 0x5 2x5}
+  promql_expr_test:
+  - expr: count by (operation) (ALERTS{alertstate="firing", alertname="VMGateCannotAct"})
+    eval_time: 5m
+    exp_samples:
+    - {labels: '{operation="list_nova"}', value: 1}
+  - expr: count(ALERTS{alertstate="firing", alertname="VMGateCannotAct"})
+    eval_time: 10m
+    exp_samples:
+    - {labels: '{}', value: 2}
+
+- name: a change of leader does not alert, and the loss of both replicas does
+  interval: 1m
+  input_series:
+  - {series: 'virtlet_controller_last_plan_timestamp_seconds{pod="a"}', values: 0+60x5 stale}
+  - {series: 'virtlet_controller_last_plan_timestamp_seconds{pod="b"}', values: 0x5 360+60x9 stale}
+  promql_expr_test:
+  - expr: count(max_over_time(ALERTS{alertstate="firing", alertname="VMGateNotDeciding"}[1h]))
+    eval_time: 16m
+    exp_samples: []
+  - expr: count(ALERTS{alertstate="firing", alertname="VMGateNotDeciding"})
+    eval_time: 25m
+    exp_samples:
+    - {labels: '{}', value: 1}

@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"virtlet-agent/internal/nodeapi"
 )
 
 const nodesPath = "/api/v1/nodes"
@@ -20,13 +22,18 @@ type Node struct {
 		Name            string            `json:"name"`
 		ResourceVersion string            `json:"resourceVersion"`
 		Labels          map[string]string `json:"labels"`
+		Annotations     map[string]string `json:"annotations"`
 	} `json:"metadata"`
 	Spec struct {
+		Unschedulable bool `json:"unschedulable"`
 		// Taints stay raw, because those of others have to be written back as they were.
 		Taints []json.RawMessage `json:"taints"`
 	} `json:"spec"`
 	Status struct {
 		Conditions []Condition `json:"conditions"`
+		NodeInfo   struct {
+			BootID string `json:"bootID"`
+		} `json:"nodeInfo"`
 	} `json:"status"`
 }
 
@@ -132,33 +139,65 @@ func isTaint(key string) func(json.RawMessage) bool {
 // Tainted reports whether the Node has the NoSchedule taint with this key.
 func (n *Node) Tainted(key string) bool { return slices.ContainsFunc(n.Spec.Taints, isTaint(key)) }
 
-// conflictRetries is how often SetTaint gives way to another writer before it gives up.
+// SetTaint adds or removes a NoSchedule taint, and returns the Node as it is afterwards.
+// It leaves a taint that the controller has set.
+func (c *Client) SetTaint(ctx context.Context, n *Node, key string, present bool) (*Node, error) {
+	return c.untilNoConflict(ctx, n, func(n *Node) (*Node, error) {
+		if n.Tainted(key) == present || key == nodeapi.NotReadyTaint && n.TaintedByController() {
+			return n, nil
+		}
+		patch := patchOf(n)
+		patch.Spec.Taints = new(n.TaintsWith(key, present))
+		return c.patchNode(ctx, n, patch)
+	})
+}
+
+// TaintsWith returns the Node's taints, with or without the NoSchedule taint of this key.
+func (n *Node) TaintsWith(key string, present bool) []json.RawMessage {
+	taints := slices.DeleteFunc(slices.Clone(n.Spec.Taints), isTaint(key))
+	if present {
+		own, _ := json.Marshal(taint{key, noSchedule}) // it holds only strings
+		taints = append(taints, own)
+	}
+	return taints
+}
+
+// A nodePatch applies to one version of a Node only. Taints are one atomic list,
+// so a write without that bound could erase those of others.
+type nodePatch struct {
+	Metadata struct {
+		ResourceVersion string             `json:"resourceVersion"`
+		Annotations     map[string]*string `json:"annotations,omitempty"`
+	} `json:"metadata"`
+	Spec struct {
+		Taints *[]json.RawMessage `json:"taints"`
+	} `json:"spec,omitzero"`
+	Status struct {
+		Conditions []Condition `json:"conditions"`
+	} `json:"status,omitzero"`
+}
+
+func patchOf(n *Node) (patch nodePatch) {
+	patch.Metadata.ResourceVersion = n.Metadata.ResourceVersion
+	return patch
+}
+
+// patchNode needs the right to patch nodes only for taints, and otherwise that for nodes/status.
+func (c *Client) patchNode(ctx context.Context, n *Node, patch nodePatch) (*Node, error) {
+	request := c.REST().Patch(types.StrategicMergePatchType).AbsPath(nodesPath, n.Metadata.Name, "status")
+	if patch.Spec.Taints != nil {
+		request = c.REST().Patch(types.MergePatchType).AbsPath(nodesPath, n.Metadata.Name)
+	}
+	return realNode(send[Node](ctx, request, patch))
+}
+
+// conflictRetries is how often a write gives way to another writer before it gives up.
 const conflictRetries = 8
 
-// SetTaint adds or removes a NoSchedule taint, and returns the Node as it is
-// afterwards. Taints are one atomic list, so the write is bound to the version
-// of the Node that it was made from: otherwise it could erase those of others.
-func (c *Client) SetTaint(ctx context.Context, n *Node, key string, present bool) (*Node, error) {
-	own, err := json.Marshal(taint{key, noSchedule})
-	if err != nil {
-		return nil, err
-	}
-	for conflicts := 0; n.Tainted(key) != present; conflicts++ {
-		var patch struct {
-			Metadata struct {
-				ResourceVersion string `json:"resourceVersion"`
-			} `json:"metadata"`
-			Spec struct {
-				Taints []json.RawMessage `json:"taints"`
-			} `json:"spec"`
-		}
-		patch.Metadata.ResourceVersion = n.Metadata.ResourceVersion
-		patch.Spec.Taints = slices.DeleteFunc(slices.Clone(n.Spec.Taints), isTaint(key))
-		if present {
-			patch.Spec.Taints = append(patch.Spec.Taints, own)
-		}
-		request := c.REST().Patch(types.MergePatchType).AbsPath(nodesPath, n.Metadata.Name)
-		written, err := realNode(send[Node](ctx, request, patch))
+// untilNoConflict calls write with n and then, after each conflict, with the Node as it has become.
+func (c *Client) untilNoConflict(ctx context.Context, n *Node, write func(*Node) (*Node, error)) (*Node, error) {
+	for conflicts := 0; ; conflicts++ {
+		written, err := write(n)
 		if !apierrors.IsConflict(err) || conflicts == conflictRetries {
 			return written, err
 		}
@@ -166,5 +205,4 @@ func (c *Client) SetTaint(ctx context.Context, n *Node, key string, present bool
 			return nil, err
 		}
 	}
-	return n, nil
 }

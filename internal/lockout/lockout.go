@@ -37,19 +37,42 @@ func needsCNIPod(node *kube.Node) bool {
 // fix one of its faults or are waited for by one that could, and do not tolerate the taint.
 // libvirtInPod says that one of the DaemonSets is known to run libvirtd, whatever it is called.
 func KeptOut(node *kube.Node, all []kube.DaemonSet, libvirtInPod bool) []string {
-	here := filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) })
+	return Missing{LibvirtInPod: libvirtInPod}.KeptOut(node, all)
+}
+
+// Missing says what a Node's conditions do not about the pods that it may lack.
+type Missing struct {
+	LibvirtInPod bool
+	// Agent is for an agent that is silent, and Network for a kubelet that is not Ready, as without a CNI plugin.
+	Agent, Network bool
+}
+
+// KeptOut is the function of that name, with these pods too.
+func (m Missing) KeptOut(node *kube.Node, all []kube.DaemonSet) []string {
+	m.Network = m.Network || needsCNIPod(node)
+	return m.intolerant(filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) }), NeedsLibvirtPod(node))
+}
+
+// NeedToleration returns the DaemonSets that the taint could keep out during some fault, on whatever Node.
+func NeedToleration(all []kube.DaemonSet) []string {
+	return Missing{Agent: true, Network: true}.intolerant(all, true)
+}
+
+func (m Missing) intolerant(here []kube.DaemonSet, libvirt bool) (names []string) {
 	var fixers []kube.DaemonSet
-	if NeedsLibvirtPod(node) {
+	if libvirt {
 		fixers = filter(here, func(pod kube.PodSpec) bool { return sharesLibvirtSocket(pod) && hasLibvirtContainer(pod) })
-		if len(fixers) == 0 && libvirtInPod {
+		if len(fixers) == 0 && m.LibvirtInPod {
 			// This also finds libvirt's clients, which is the smaller harm.
 			fixers = filter(here, sharesLibvirtSocket)
 		}
 	}
-	if needsCNIPod(node) {
+	if m.Network {
 		fixers = append(fixers, filter(here, installsCNI)...)
 	}
-	var names []string
+	if m.Agent {
+		fixers = append(fixers, filter(here, func(pod kube.PodSpec) bool { return hasContainer(pod, nodeapi.AgentContainer) })...)
+	}
 	for _, set := range filter(withDependencies(fixers, here), func(pod kube.PodSpec) bool { return !tolerates(pod) }) {
 		names = append(names, set.Metadata.Namespace+"/"+set.Metadata.Name)
 	}
@@ -67,8 +90,12 @@ func tolerates(pod kube.PodSpec) bool {
 
 // hasLibvirtContainer goes by the names that OpenStack-Helm and Virtlet use, and by the daemons' own.
 func hasLibvirtContainer(pod kube.PodSpec) bool {
+	return hasContainer(pod, "libvirt", "libvirtd", "virtqemud", "virtlet")
+}
+
+func hasContainer(pod kube.PodSpec, names ...string) bool {
 	for _, c := range pod.Containers {
-		if slices.Contains([]string{"libvirt", "libvirtd", "virtqemud", "virtlet"}, c.Name) {
+		if slices.Contains(names, c.Name) {
 			return true
 		}
 	}

@@ -62,8 +62,8 @@ const (
 )
 
 func (a Agent) validate() error {
-	if a.Image == "" || strings.ContainsFunc(a.Image, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
-		return fmt.Errorf("--image must name an image, such as virtlet-agent:v1, not %q", a.Image)
+	if err := validImage(a.Image); err != nil {
+		return err
 	}
 	if a.TranslationsDir != "" && (!a.Profile.Has(profile.Virtlet) || !strings.HasPrefix(a.TranslationsDir, "/")) {
 		return errors.New("--translations-dir must be an absolute path, and belongs to the profile virtlet")
@@ -80,6 +80,13 @@ func (a Agent) validate() error {
 		return errors.New("--ceph-secret takes the name of a Secret")
 	case a.CephKeyringSecret != "" && validation.IsDNS1123Subdomain(name) != nil, hasKey && validation.IsConfigMapKey(key) != nil:
 		return errors.New("--ceph-keyring-secret takes the name of a Secret, or NAME:KEY")
+	}
+	return nil
+}
+
+func validImage(image string) error {
+	if image == "" || strings.ContainsFunc(image, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) }) {
+		return fmt.Errorf("--image must name an image, such as virtlet-agent:v1, not %q", image)
 	}
 	return nil
 }

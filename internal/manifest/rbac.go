@@ -10,13 +10,14 @@ type role struct {
 }
 
 type rule struct {
-	APIGroups []string `json:"apiGroups"`
-	Resources []string `json:"resources"`
-	Verbs     []string `json:"verbs"`
+	APIGroups     []string `json:"apiGroups"`
+	Resources     []string `json:"resources"`
+	Verbs         []string `json:"verbs"`
+	ResourceNames []string `json:"resourceNames,omitempty"`
 }
 
 func allow(group, resource string, verbs ...string) rule {
-	return rule{[]string{group}, []string{resource}, verbs}
+	return rule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
 }
 
 type binding struct {

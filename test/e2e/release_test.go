@@ -89,7 +89,7 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 	for arch, machine := range map[string]elf.Machine{"amd64": elf.EM_X86_64, "arm64": elf.EM_AARCH64} {
 		name := "virtlet-agent-" + releaseVersion + "-linux-" + arch
 		releaseRun(t, dist, "tar", "xf", name+".tar.gz")
-		for _, program := range []string{"virtlet-agent", "flexvolume_driver"} {
+		for _, program := range []string{"virtlet-agent", "flexvolume_driver", "virtlet-controller"} {
 			f, err := elf.Open(filepath.Join(dist, name, program))
 			if err != nil {
 				t.Fatal(err)
@@ -114,6 +114,7 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 	n.Must("rm", installedDriver)
 	n.Must("ctr", "run", "--rm", "--privileged", "--with-ns", "pid:/proc/1/ns/pid", "localhost/virtlet-agent:"+releaseVersion, "prepare", "/prepare-node.sh")
 	n.Must(installedDriver, "init")
+	runWantText(t, n.Must("ctr", "run", "--rm", "localhost/virtlet-agent:"+releaseVersion, "gate", "/virtlet-controller", "--version"), releaseVersion)
 }
 
 func TestMakeInstallGivesAWorkingAgent(t *testing.T) {
@@ -124,10 +125,11 @@ func TestMakeInstallGivesAWorkingAgent(t *testing.T) {
 	releaseRun(t, lab.SourcePath(t, "."), append(install, "DESTDIR="+t.TempDir())...)
 	// As under sudo, with a Go that cannot run.
 	releaseRun(t, lab.SourcePath(t, "."), append(install, "DESTDIR="+root, "SUDO_USER=someone", "GOROOT=/nowhere")...)
-	for _, file := range []string{"bin/virtlet-agent", "bin/flexvolume_driver", "lib/systemd/system/virtlet-agent.service"} {
+	for _, file := range []string{"bin/virtlet-agent", "bin/flexvolume_driver", "bin/virtlet-controller", "lib/systemd/system/virtlet-agent.service"} {
 		releaseCopy(t, n.Shell, filepath.Join(root, "opt/agent", file), "/opt/agent/"+file)
 	}
 	releaseWorks(t, n, "/opt/agent/bin/virtlet-agent")
+	runWantText(t, n.Must("/opt/agent/bin/virtlet-controller", "--version"), releaseVersion)
 	n.Must("grep", "-x", "ExecStart=/opt/agent/bin/virtlet-agent run", "/opt/agent/lib/systemd/system/virtlet-agent.service")
 
 	releaseRun(t, lab.SourcePath(t, "."), "make", "uninstall", "PREFIX=/opt/agent", "DESTDIR="+root)

@@ -16,6 +16,9 @@ import (
 // Version is what the product's binaries and image report in a lab.
 const Version = "lab"
 
+// ControllerPackage is for Install: a lab has virtlet-controller only on request, and in a cluster's image.
+const ControllerPackage = "./cmd/virtlet-controller"
+
 const initPackage = "./test/lab/internal/labinit"
 
 var productPackages = []string{"./cmd/virtlet-agent", "./cmd/flexvolume_driver"}

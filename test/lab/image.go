@@ -87,7 +87,7 @@ func buildAgentArchive(t T) []byte {
 		return agentArchive.data
 	}
 	require(t, "cluster lab", "/usr/bin/buildah")
-	for _, pkg := range productPackages { // This fills both caches, and reports errors more plainly.
+	for _, pkg := range append([]string{ControllerPackage}, productPackages...) { // This fills both caches, and reports errors more plainly.
 		build(t, pkg)
 	}
 

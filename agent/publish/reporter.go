@@ -1,0 +1,63 @@
+package publish
+
+import (
+	"path"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/moby/sys/mountinfo"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/nodeapi"
+)
+
+// ThisAgent describes the running process to the controller.
+func ThisAgent(h *host.Host, libvirtInPod bool) nodeapi.Reporter {
+	r := nodeapi.Reporter{Agent: nodeapi.OnHost, Libvirt: nodeapi.OnHost}
+	r.Boot, _ = h.ReadAttribute("/proc/sys/kernel/random/boot_id") // without it, the controller sees no reboot
+	if libvirtInPod {
+		r.Libvirt = nodeapi.InPod
+	}
+	// Kubelet mounts this file from pods/UID/containers/NAME/, and tells a container its name in no other way.
+	mounts, _ := mountinfo.GetMounts(mountinfo.SingleEntryFilter("/dev/termination-log"))
+	if len(mounts) > 0 && path.Base(path.Dir(mounts[0].Root)) == nodeapi.AgentContainer {
+		r.Agent = nodeapi.InPod
+	}
+	return r
+}
+
+// probeGap is longer than the pause between two probes of the agent's pod,
+// and shorter than the three failures after which kubelet takes it for unready.
+const probeGap = 25 * time.Second
+
+// A probeLog notices that kubelet's probes have failed for a while.
+type probeLog struct {
+	missed atomic.Bool
+
+	mu   sync.Mutex
+	last time.Time
+	// distrust counts the short gaps that must come before another long one counts.
+	// So probes that are always rare cause no writes.
+	distrust int
+}
+
+// Probed says that the agent has passed a probe. After a gap, the controller may have expired
+// the verdict. The agent keeps no watch that would show this, so it sends its heartbeat early.
+func (p *Publisher) Probed() {
+	l := &p.probes
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.last.IsZero() || p.config.Reporter.Agent != nodeapi.InPod:
+	case time.Since(l.last) < probeGap:
+		l.distrust = max(0, l.distrust-1)
+	case l.distrust == 0:
+		l.missed.Store(true)
+		p.changed.notify()
+		fallthrough
+	default:
+		l.distrust = 2
+	}
+	l.last = time.Now()
+}

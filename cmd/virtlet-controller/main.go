@@ -1,0 +1,78 @@
+// Command virtlet-controller keeps new VMs off the nodes for which no live virtlet-agent vouches.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/klog/v2"
+
+	"virtlet-agent/controller"
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/gateflags"
+	"virtlet-agent/internal/kube"
+)
+
+// version is set by the linker.
+var version = "dev"
+
+func main() {
+	slog.SetDefault(slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	klog.SetSlogLogger(slog.Default())
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	context.AfterFunc(ctx, stop) // a second signal ends the program at once
+	if err := command().ExecuteContext(ctx); err != nil {
+		fmt.Fprintln(os.Stderr, "virtlet-controller: "+check.Printable(err.Error()))
+		os.Exit(2)
+	}
+}
+
+func command() *cobra.Command {
+	options := controller.Options{Version: version}
+	var kubeconfig, kubeContext string
+	cmd := &cobra.Command{
+		Use:   "virtlet-controller",
+		Short: "Keep new VMs off the nodes for which no live virtlet-agent vouches",
+		Long: `Keep new VMs off the nodes for which no live virtlet-agent vouches: those with a
+fault, a silent agent, a kubelet that is not Ready, or a verdict from an earlier boot.
+It harms no running VM, and reopens only what it has closed itself.
+
+With neither --taint nor --nova, it only says what it would close. --nova takes
+credentials from clouds.yaml or the OS_* variables.
+
+"virtlet-agent gen controller" prints its Deployment.`,
+		Version:       version,
+		Args:          cobra.NoArgs,
+		SilenceUsage:  true,
+		SilenceErrors: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if err := options.Validate(); err != nil {
+				return err
+			}
+			if problems := validation.IsDNS1123Label(options.Namespace); len(problems) > 0 {
+				return fmt.Errorf("--namespace %q is not valid: %s", options.Namespace, problems[0])
+			}
+			api, err := kube.ConnectAsUser(kubeconfig, kubeContext)
+			if err != nil {
+				return err
+			}
+			return controller.Run(cmd.Context(), api, options)
+		},
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return fmt.Errorf("%w; see `virtlet-controller --help`", err) })
+	flags := cmd.Flags()
+	options.Add(flags)
+	flags.StringVar(&kubeconfig, "kubeconfig", "",
+		"kubeconfig `file` (default: KUBECONFIG, else ~/.kube/config, else the pod's service account)")
+	flags.StringVar(&kubeContext, "context", "", "`name` of the kubeconfig's context (default: its current one)")
+	flags.StringVarP(&options.Namespace, "namespace", "n", "kube-system", "`namespace` of the Lease by which replicas elect a leader")
+	flags.StringVar(&options.HTTPAddress, "http-address", fmt.Sprintf("127.0.0.1:%d", gateflags.Port),
+		"`host:port` of /metrics, /healthz and /readyz; empty for none")
+	return cmd
+}

@@ -1,0 +1,104 @@
+package gate
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/nodeapi"
+)
+
+// An Event tells of one Node or, without a name, of the controller.
+type Event struct {
+	Node            string
+	Warning         bool
+	Reason, Message string
+}
+
+const tolerationRemedy = remedyMark + "let that DaemonSet tolerate " + nodeapi.NotReadyTaint +
+	"; for libvirt's, `virtlet-agent gen patch` does"
+
+var errNotKept = errors.New("the write was accepted, but does not show")
+
+func cannotAct(name, action string, err error) Event {
+	return Event{name, true, "GateCannotAct", "cannot " + action + ": " + check.Shorten(check.Printable(err.Error()), 512)}
+}
+
+// noteEvents tells how a note changes. Nova's real closings are told when Nova has accepted them.
+func (g *Gate) noteEvents(d *draft, preview bool) (events []Event) {
+	n := d.node
+	if d.next.Taint != d.last.Taint || d.next.KeptOut != d.last.KeptOut {
+		const how = "the taint " + nodeapi.NotReadyTaint
+		if d.last.Taint == nodeapi.Closed {
+			events = append(events, g.reopened(n, how, d.next.Taint, preview))
+		}
+		switch d.next.Taint {
+		case nodeapi.Closed:
+			events = append(events, closed(n, how, preview))
+		case nodeapi.Braked:
+			events = append(events, g.braked(n, how, preview))
+		case nodeapi.Withheld:
+			events = append(events, Event{n.name(), true, "TaintWithheld", "the node is left untainted, because that " +
+				"would keep out the DaemonSet " + d.next.KeptOut + ", whose pod may fix the fault" + tolerationRemedy})
+		}
+	}
+	if d.next.Nova != d.last.Nova {
+		if d.last.Nova == nodeapi.Closed && preview {
+			events = append(events, g.reopened(n, disabling(d.last.NovaHost), d.next.Nova, preview))
+		}
+		switch {
+		case d.next.Nova == nodeapi.Closed && preview:
+			events = append(events, closed(n, disabling(d.next.NovaHost), preview))
+		case d.next.Nova == nodeapi.Braked:
+			events = append(events, g.braked(n, disabling(d.next.NovaHost), preview))
+		case d.next.Nova == nodeapi.Unmatched:
+			events = append(events, Event{n.name(), true, "NovaHostUnmatched", "the node cannot be closed in Nova: " + d.mismatch +
+				remedyMark + "kubectl annotate --overwrite node " + n.name() + " " + nodeapi.NovaHostAnnotation + "=HOST"})
+		}
+	}
+	return events
+}
+
+func disabling(host string) string { return "disabling nova-compute on " + host }
+
+// why words the cause of a closing, which may have been decided before the present verdict.
+func (n *node) why() string {
+	return cmp.Or(n.verdict.message, "no live agent has vouched for the node since "+cmp.Or(n.note.Reason, n.preview.Reason))
+}
+
+func closed(n *node, how string, preview bool) Event {
+	if preview {
+		return Event{n.name(), true, "GateWouldClose", "would be closed to new VMs by " + how + ": " + n.why()}
+	}
+	return Event{n.name(), true, "GateClosed", "closed to new VMs by " + how + ": " + n.why()}
+}
+
+func (g *Gate) braked(n *node, how string, preview bool) Event {
+	verb := "is"
+	if preview {
+		verb = "would be"
+	}
+	return Event{n.name(), true, "GateBraked",
+		fmt.Sprintf("%s held open by --max-closed=%v, instead of being closed by %s: %s", verb, g.options.MaxClosed, how, n.why())}
+}
+
+func (g *Gate) reopened(n *node, how string, next nodeapi.GateState, preview bool) Event {
+	var because string
+	switch {
+	case n.verdict.want == leftAlone:
+		because = "the node has no agent any more"
+	case n.verdict.want == wantOpen:
+		because = "a live agent says that VMs can run here"
+	case next == nodeapi.Braked:
+		because = "--max-closed leaves no place for it"
+	case next == nodeapi.Withheld:
+		because = "the taint would keep out a pod that may fix the fault"
+	default:
+		because = "the controller no longer closes this node in that way"
+	}
+	if preview {
+		return Event{n.name(), false, "GateWouldReopen", "would no longer be closed by " + how + ": " + because}
+	}
+	return Event{n.name(), false, "GateReopened", "no longer closed by " + how + ": " + because}
+}

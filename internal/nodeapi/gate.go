@@ -1,0 +1,58 @@
+package nodeapi
+
+import "encoding/json"
+
+const (
+	// GateAnnotation holds a Gate as JSON. Only the controller writes it, and a Node that is simply open has none.
+	GateAnnotation = "virtlet.cloud/gate"
+	// NovaHostAnnotation lets an administrator name a Node's compute host.
+	NovaHostAnnotation = "virtlet.cloud/nova-host"
+	// AgentSilent is the reason with which the controller sets VMHostReady to Unknown.
+	AgentSilent = "AgentSilent"
+)
+
+// A GateState is what the controller has done about one way of closing a Node. It is "" if it has done nothing.
+type GateState string
+
+// The states.
+const (
+	// Closed means that the controller has closed the Node, and will reopen it.
+	Closed GateState = "closed"
+	// Braked means that the Node should be closed, but --max-closed is reached.
+	Braked GateState = "braked"
+	// Withheld means that the taint would keep out a pod that may fix the fault.
+	Withheld GateState = "withheld"
+	// Unmatched means that no single compute host belongs to the Node.
+	Unmatched GateState = "unmatched"
+)
+
+// A Gate is the controller's note on a Node. Its JSON form is a public interface.
+type Gate struct {
+	// Taint is written together with the taint, so Closed proves that the taint is the controller's.
+	Taint GateState `json:"taint,omitempty"`
+	// Nova is for display. The proof of who disabled a service is its reason.
+	Nova     GateState `json:"nova,omitempty"`
+	NovaHost string    `json:"novaHost,omitempty"`
+	// Reason is why the Node should be closed.
+	Reason string `json:"reason,omitempty"`
+	// KeptOut names the DaemonSets for which the taint is withheld.
+	KeptOut string `json:"keptOut,omitempty"`
+}
+
+// GateOf reads the note among a Node's annotations. One that cannot be read counts as none.
+func GateOf(annotations map[string]string) Gate {
+	var g Gate
+	if text := annotations[GateAnnotation]; text == "" || json.Unmarshal([]byte(text), &g) != nil {
+		return Gate{}
+	}
+	return g
+}
+
+// Annotation returns the value for a merge patch: nil removes the annotation.
+func (g Gate) Annotation() *string {
+	if g == (Gate{}) {
+		return nil
+	}
+	text, _ := json.Marshal(g) // it holds only strings
+	return new(string(text))
+}

@@ -1,0 +1,211 @@
+package e2e
+
+import (
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"virtlet-agent/test/lab"
+)
+
+func TestTheControllerAgainstAnAPIServer(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	n.Install(lab.ControllerPackage)
+	site := gateNewSite(t, n)
+	site.step("a fault closes the node across changes of leader", gateFollowsAnAgent)
+	site.step("an agent with --taint and the controller do not fight", gateBesideATaintingAgent)
+	site.step("the brake holds half open, and uninstall reopens the rest", gateBrakes)
+	site.step("a dry run only says what it would close", gateDryRun)
+	site.step("the taint waits for the toleration of libvirt's pod", gateWithholds)
+	site.step("a refused write is shown, and made once it is allowed", gateRefused)
+	site.step("bad flags and credentials are refused", gateBadInput)
+	gateNovaSteps(site, n.StartFakeNova())
+}
+
+func gateFollowsAnAgent(t *testing.T, s *gateSite) {
+	host := runNewSite(t, s.node, s.api, "follow", "agents", "tainters")
+	s.api.Kubectl("taint", "node", host.name, "theirs=x:NoExecute")
+	s.api.CreateNode("no-agent")
+	agent := host.start("--heartbeat=1s")
+	runWantText(t, host.await(runReady, corev1.ConditionTrue).Message, "[agent=host libvirt=pod boot=")
+	kubeconfig := s.install("--taint")
+	first := s.start(kubeconfig, "--taint")
+	first.awaitMetric(`nodes{gate="taint",state="open"}`, 1)
+	second := s.start(kubeconfig, "--taint")
+
+	host.breakHost()
+	host.awaitTaint(true)
+	gateAwaitEvent(t, s.api, host.name, "GateClosed", "dirs.state", "Remedy")
+	runWantText(t, s.nodes(), "closed (taint)", "Closed to new VMs: follow")
+	if second.metric("leader") != 0 {
+		t.Error("both replicas lead")
+	}
+
+	// The agent has no --taint, and may remove the taint. Each of its heartbeats shows it the Node.
+	writes, beats := s.writes(), host.nodeWrites()
+	first.Kill()
+	second.awaitPlan()
+	third := s.start(kubeconfig, "--taint")
+	second.stop(t)
+	third.awaitPlan()
+	agent.Await("heartbeats", func() bool { return host.nodeWrites() > beats+2 })
+	if got := s.writes(); got != writes || !gateTainted(s.api, host.name) {
+		t.Errorf("new leaders made %d writes, or the taint has gone", got-writes)
+	}
+
+	host.fixHost()
+	gateAwaitNote(t, s.api, host.name, "")
+	gateAwaitEvent(t, s.api, host.name, "GateReopened", "a live agent")
+	for _, name := range []string{host.name, "no-agent"} {
+		taints := s.api.GetNode(name).Spec.Taints
+		theirs := slices.ContainsFunc(taints, func(taint corev1.Taint) bool { return taint.Key == "theirs" })
+		if slices.Contains(taints, runOwnTaint) || theirs != (name == host.name) {
+			t.Errorf("%s has the taints %v", name, taints)
+		}
+	}
+	_, served := s.node.Get(third.url + "/metrics")
+	for _, metric := range regexp.MustCompile(`virtlet_controller_\w+`).FindAllString(deploySource(t, "deploy/alerts/rules.yaml"), -1) {
+		runWantText(t, served, "\n"+metric)
+	}
+}
+
+func gateBesideATaintingAgent(t *testing.T, s *gateSite) {
+	host := runNewSite(t, s.node, s.api, "both", "agents", "tainters")
+	controller := s.run("--taint")
+	before := len(s.api.Requests(gateUser))
+	host.breakHost()
+	agent := host.start("--taint", "--heartbeat=1s")
+	host.awaitTaint(true)
+	beats := host.nodeWrites()
+	agent.Await("heartbeats", func() bool { return host.nodeWrites() > beats+2 })
+	host.fixHost()
+	host.awaitTaint(false)
+	gateAwaitNote(t, s.api, host.name, "")
+	controller.awaitPlan()
+	changes := slices.DeleteFunc(slices.Concat(s.api.Requests(gateUser)[before:], s.api.Requests(host.name)), func(r lab.Request) bool {
+		return r.Verb != "patch" || r.Object.Resource != "nodes" || r.Object.Subresource != "" || r.Response.Code != 200
+	})
+	if len(changes) != 2 || changes[0].User != changes[1].User {
+		t.Errorf("one of them should have set the taint and removed it, but: %+v", changes)
+	}
+}
+
+func gateBrakes(t *testing.T, s *gateSite) {
+	all := strings.Fields("a b c d e f")
+	s.say("KVMProblem", all...)
+	controller := s.run("--taint")
+	want := func(closed ...string) {
+		t.Helper()
+		lab.Eventually(t, "only these to be tainted: "+strings.Join(closed, " "), func() bool {
+			return slices.Equal(closed, slices.DeleteFunc(slices.Clone(all), func(name string) bool { return !gateTainted(s.api, name) }))
+		})
+	}
+	want("a", "b", "c")
+	for _, name := range all[3:] {
+		gateAwaitEvent(t, s.api, name, "GateBraked", "--max-closed=50%", "some.check: it is broken")
+	}
+	controller.awaitMetric(`nodes{gate="taint",state="braked"}`, 3)
+	runWantText(t, s.nodes(), "braked (taint)", "Held open by --max-closed: d, e, f")
+	runWantText(t, s.sh.Must("virtlet-agent", "nodes", "-o", "json"), `"taint": "braked"`)
+
+	s.say("", "b")
+	want("a", "c", "d")
+
+	runWantText(t, s.sh.Must("virtlet-agent", "uninstall", "--all-nodes"), "the taint", "the annotation "+gateNote)
+	for _, name := range all {
+		gateAwaitNote(t, s.api, name, "")
+	}
+	want()
+}
+
+func gateDryRun(t *testing.T, s *gateSite) {
+	s.say("KVMProblem", "bad")
+	version := s.api.GetNode("bad").ResourceVersion
+	dry := s.run("--taint", "--dry-run")
+	gateAwaitEvent(t, s.api, "bad", "GateWouldClose", "some.check")
+	if s.api.GetNode("bad").ResourceVersion != version {
+		t.Error("a dry run wrote to the Node")
+	}
+	dry.stop(t)
+
+	// The way back: without --taint, and with the role that kubectl apply has left.
+	kubeconfig := s.install("--taint")
+	acting := s.start(kubeconfig, "--taint")
+	gateAwaitNote(t, s.api, "bad", `"taint":"closed"`)
+	acting.stop(t)
+	s.start(kubeconfig)
+	gateAwaitNote(t, s.api, "bad", "")
+	if gateTainted(s.api, "bad") {
+		t.Error("the taint is left")
+	}
+}
+
+func gateWithholds(t *testing.T, s *gateSite) {
+	s.api.Apply(lab.LibvirtdDaemonSet)
+	s.say("LibvirtProblem", "libvirt-down")
+	s.say("KVMProblem", "kvm-gone")
+	s.run("--taint", "--max-closed=2")
+	gateAwaitEvent(t, s.api, "virtlet-controller", "TolerationMissing", "kube-system/libvirtd")
+	gateAwaitEvent(t, s.api, "libvirt-down", "TaintWithheld", "kube-system/libvirtd")
+	gateAwaitNote(t, s.api, "kvm-gone", `"taint":"closed"`)
+	runWantText(t, s.nodes(), "withheld (taint)", "toleration in kube-system/libvirtd: libvirt-down")
+	if gateTainted(s.api, "libvirt-down") {
+		t.Error("the taint keeps libvirt's pod out")
+	}
+	s.api.Kubectl("-n", "kube-system", "patch", "daemonset", "libvirtd", "-p", `{"spec": {"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}}`)
+	gateAwaitNote(t, s.api, "libvirt-down", `"taint":"closed"`)
+}
+
+func gateRefused(t *testing.T, s *gateSite) {
+	s.say("KVMProblem", "bad")
+	controller := s.start(s.install(), "--taint")
+	gateAwaitEvent(t, s.api, "bad", "GateCannotAct", "forbidden")
+	controller.awaitMetric("failing_writes", 1)
+	s.install("--taint")
+	gateAwaitNote(t, s.api, "bad", `"taint":"closed"`)
+	controller.awaitMetric("failing_writes", 0)
+}
+
+func gateBadInput(t *testing.T, s *gateSite) {
+	s.sh.WriteFile("/tmp/clouds.yaml", "clouds:\n  openstack:\n    auth: hunter2\n  bare: {region_name: x}\n")
+	s.sh.WriteFile("/tmp/bare.yaml", "clouds:\n  openstack: {region_name: x}\n")
+	for command, want := range map[string]string{
+		"virtlet-controller --max-closed=101%":                               "percentage up to 100%",
+		"virtlet-controller --nova-delay=-1s":                                "--nova-delay must be",
+		"virtlet-controller --namespace=a/b":                                 "--namespace",
+		"virtlet-controller --nova":                                          "clouds.yaml or the OS_* variables",
+		"OS_CLIENT_CONFIG_FILE=/tmp/clouds.yaml virtlet-controller --nova":   "not valid, at line 3",
+		"OS_CLIENT_CONFIG_FILE=/tmp/bare.yaml virtlet-controller --nova":     "no auth_url",
+		"virtlet-agent gen controller --nova-secret=x":                       "without --nova",
+		"virtlet-agent gen controller --nova --nova-secret='hunter2 secret'": "the name of a Secret",
+	} {
+		if r := s.sh.Run("sh", "-c", command); r.Code != 2 || !strings.Contains(r.Stderr, want) || strings.Contains(r.Stderr, "hunter2") {
+			t.Errorf("%s: %v", command, r)
+		}
+	}
+}
+
+func TestTheControllersLibrariesStayOutOfTheNodesPrograms(t *testing.T) {
+	t.Parallel()
+	const clientset = `k8s\.io/api/.*|k8s\.io/client-go/(kubernetes|informers).*`
+	for program, pattern := range map[string]string{
+		"virtlet-agent":      clientset + `|k8s\.io/client-go/tools/(cache|leaderelection).*|.*gophercloud.*|virtlet-agent/controller.*`,
+		"flexvolume_driver":  `k8s\.io/.*|.*gophercloud.*`,
+		"virtlet-controller": clientset,
+	} {
+		cmd := exec.CommandContext(t.Context(), "go", "list", "-deps", "./cmd/"+program)
+		cmd.Dir = lab.SourcePath(t, ".")
+		packages, err := cmd.Output()
+		if err != nil {
+			t.Fatal(err)
+		}
+		if found := regexp.MustCompile(`(?m)^(`+pattern+`)$`).FindAllString(string(packages), 5); found != nil {
+			t.Errorf("%s links %v", program, found)
+		}
+	}
+}
