@@ -240,7 +240,8 @@ func TestOnlyAChangeOfOptionsReplacesTheAgentsPods(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		return text[strings.Index(text, "kind: DaemonSet"):]
+		_, ds, _ := strings.Cut(text, "kind: DaemonSet")
+		return ds
 	}
 	if same := daemonSet("", ""); daemonSet(`"off"`, "warn") != same || daemonSet("1m", "2m") == same {
 		t.Error("the DaemonSet changes with the checks, or does not with the interval")

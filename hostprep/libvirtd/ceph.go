@@ -100,7 +100,7 @@ func (c *cephCheck) inspect(ctx context.Context) check.Result {
 	cinder, findings := c.configured(cinderVariables, c.CephKeyring, secretMissing)
 	// Only some VMs may need any other secret, so those can only warn.
 	external, faults := c.configured(externalVariables, "", otherSecretMissing)
-	wanted, findings := append(cinder, external...), append(findings, faults...)
+	wanted, findings := slices.Concat(cinder, external), append(findings, faults...)
 	for _, secret := range script.secrets {
 		if !slices.ContainsFunc(wanted, func(w wantedSecret) bool { return w.uuid == secret.uuid }) {
 			wanted = append(wanted, wantedSecret{uuid: secret.uuid, missing: otherSecretMissing})

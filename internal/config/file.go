@@ -148,7 +148,7 @@ func (f *File) option(p pair) error {
 func (f *File) joined(p pair) (string, error) {
 	items, err := f.items(p)
 	if p.value.Kind == yaml.MappingNode {
-		for i := 0; i < len(items)/2; i++ {
+		for i := range len(items) / 2 {
 			items[i] = items[2*i] + "=" + items[2*i+1]
 		}
 		items = items[:len(items)/2]

@@ -140,9 +140,10 @@ func (f *Facts) daemonQEMUUser(ctx context.Context) (User, error) {
 	f.WatchLibvirt(ctx)
 	uid, gid, err := f.Libvirt.QEMUAccount(ctx)
 	daemons, _ := libvirt.Daemons(ctx, f.host)
-	if last := f.lastQEMUUser.Load(); last != nil && (err != nil || len(daemons) != 1) {
+	answered := err == nil
+	if last := f.lastQEMUUser.Load(); last != nil && (!answered || len(daemons) != 1) {
 		return *last, nil
-	} else if err != nil {
+	} else if !answered {
 		return User{}, ErrNoQEMUUser
 	}
 	// libvirt takes supplementary groups from its own account files, not the host's.

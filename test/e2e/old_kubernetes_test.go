@@ -266,8 +266,7 @@ func (c oldCluster) holdLabel() {
 	awaitLabel("false")
 	c.restartKubelet()
 	lab.Eventually(c.t, "kubelet to reject the pod", func() bool {
-		status := c.GetPod("default", "selects").Status
-		return status.Phase == corev1.PodFailed && status.Reason == "NodeAffinity"
+		return c.GetPod("default", "selects").Status.Phase == corev1.PodFailed // its reason differs by release
 	})
 	c.Kubectl("delete", "pod", "selects", "--wait=false")
 }
