@@ -39,6 +39,12 @@ type Status struct {
 	Gate nodeapi.Gate `json:"gate,omitzero"`
 	// Problems are the conditions that are True, and then those that are Unknown.
 	Problems []kube.Condition `json:"problems"`
+	// Cordoned says that the Node is unschedulable.
+	Cordoned bool `json:"cordoned"`
+	// Summary is nil unless SummaryState is SummaryCurrent. SummaryCause then says why.
+	Summary      *nodeapi.Summary `json:"summary,omitempty"`
+	SummaryState SummaryState     `json:"summaryState"`
+	SummaryCause string           `json:"summaryCause,omitempty"`
 }
 
 // StatusOf sums a Node up.
@@ -62,5 +68,7 @@ func StatusOf(node *kube.Node, now time.Time) Status {
 			}
 		}
 	}
+	s.Cordoned = node.Spec.Unschedulable
+	s.Summary, s.SummaryState, s.SummaryCause = summaryOf(node, s.Ready)
 	return s
 }

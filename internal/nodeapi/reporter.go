@@ -24,6 +24,8 @@ type Reporter struct {
 	Libvirt Place
 	// Boot is the kernel's boot ID, or "" if it could not be read.
 	Boot string
+	// NoSummary says that the agent cannot write its summary, so any that the Node has is out of date.
+	NoSummary bool
 }
 
 const reporterMark = " [agent="
@@ -33,7 +35,11 @@ func (r Reporter) Suffix() string {
 	if r.Agent == "" {
 		return ""
 	}
-	return reporterMark + string(r.Agent) + " libvirt=" + string(r.Libvirt) + " boot=" + r.Boot + "]"
+	text := reporterMark + string(r.Agent) + " libvirt=" + string(r.Libvirt) + " boot=" + r.Boot
+	if r.NoSummary {
+		text += " summary=none"
+	}
+	return text + "]"
 }
 
 // CutReporter splits the message of VMHostReady.
@@ -50,6 +56,8 @@ func CutReporter(message string) (text string, r Reporter) {
 			r.Libvirt = Place(value)
 		case "boot":
 			r.Boot = value
+		case "summary":
+			r.NoSummary = value == "none"
 		}
 	}
 	return message[:i], r

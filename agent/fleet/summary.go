@@ -1,0 +1,50 @@
+package fleet
+
+import (
+	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
+)
+
+// A SummaryState says whether a Node's summary can be believed.
+type SummaryState string
+
+// The states.
+const (
+	SummaryCurrent   SummaryState = "current"
+	SummaryMissing   SummaryState = "missing"
+	SummaryOutdated  SummaryState = "outdated"
+	SummaryMalformed SummaryState = "malformed"
+)
+
+// summaryOf returns the summary only if the agent behind a fresh verdict keeps it. Otherwise it says why not.
+func summaryOf(node *kube.Node, ready Readiness) (_ *nodeapi.Summary, _ SummaryState, cause string) {
+	text, present := node.Metadata.Annotations[nodeapi.SummaryAnnotation]
+	state := SummaryMissing
+	if present {
+		state = SummaryOutdated
+	}
+	verdict, _ := node.Condition(nodeapi.VMHostReady)
+	_, reporter := nodeapi.CutReporter(verdict.Message)
+	switch {
+	case ready == NoAgent:
+		return nil, state, "no agent has reported"
+	case ready == Stale:
+		return nil, state, "the agent is silent"
+	case reporter.Agent == "":
+		return nil, state, "the agent is of an older release, which keeps none"
+	case reporter.NoSummary:
+		return nil, state, "the agent cannot write it: apply this release's manifests, or see the agent's log"
+	case !present:
+		return nil, state, "the agent has not written it yet"
+	}
+	summary, err := nodeapi.DecodeSummary(text)
+	if err != nil {
+		return nil, SummaryMalformed, err.Error()
+	}
+	for _, boot := range []string{reporter.Boot, node.Status.NodeInfo.BootID} {
+		if boot != "" && summary.Boot != "" && boot != summary.Boot {
+			return nil, SummaryOutdated, "it is from another boot"
+		}
+	}
+	return summary, SummaryCurrent, ""
+}
