@@ -17,7 +17,7 @@ PREFIX ?= /usr/local
 BIN ?= bin
 DIST ?= dist
 
-.PHONY: install uninstall dist bench soak generate build test test-modular test-nova lint demo setup clean
+.PHONY: install uninstall dist bench soak generate build test test-modular test-nova lint analyze analyze-and-cross-build demo setup clean
 
 build:
 	$(STATIC) go build -ldflags "-s -w -X main.version=$(VERSION)" -o "$(BIN)/" ./cmd/...
@@ -48,8 +48,10 @@ bench: setup
 soak: setup
 	$(STATIC) go test -v -count=1 -timeout=0 -run=TestFaults $(AS_ROOT) ./test/soak -soak.seed=$(or $(SEED),0) -soak.duration=$(or $(DURATION),30m)
 
-test: setup lint
-	$(STATIC) GOARCH=arm64 go build ./cmd/...
+# The set-up mostly waits for downloads, so the work that needs no lab runs beside it.
+test:
+	test/setup.sh lint
+	$(MAKE) --no-print-directory --jobs=2 setup analyze-and-cross-build
 	go test -race -vet=off -count=1 -timeout=28m -parallel=$(PARALLEL) $(AS_ROOT) $(TESTFLAGS) $(PACKAGES)
 
 # libvirt 11's virtqemud and virtsecretd have to be compiled first.
@@ -64,8 +66,14 @@ test-nova:
 
 lint:
 	test/setup.sh lint
+	$(MAKE) --no-print-directory analyze
+
+analyze:
 	$(STATIC) "$(VIRTLET_LAB_CACHE)/lint/bin/golangci-lint" run
 	$(STATIC) go vet ./...
+
+analyze-and-cross-build: analyze
+	$(STATIC) GOARCH=arm64 go build ./cmd/...
 
 demo:
 	test/setup.sh node

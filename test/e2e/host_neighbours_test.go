@@ -19,6 +19,7 @@ func TestTheAgentBesideADebianHostsServices(t *testing.T) {
 		name string
 		test func(*testing.T, *lab.Host)
 	}{
+		{"the lab is Debian as packaged", hostIsAsPackaged},
 		{"the canary leaves no trace under AppArmor", hostCanaryLeavesNoTrace},
 		{"the manual reads a log that logrotate has rotated too", hostLogsReadInOrder},
 		{"run creates a VM once for each load of the module", hostRunCreatesOneVM},
@@ -26,6 +27,12 @@ func TestTheAgentBesideADebianHostsServices(t *testing.T) {
 	} {
 		t.Run(sub.name, func(t *testing.T) { sub.test(t, h.Subtest(t)) })
 	}
+}
+
+func hostIsAsPackaged(_ *testing.T, h *lab.Host) {
+	h.Sh(`test -z "$(systemctl --failed --no-legend)" -a -e /sys/fs/cgroup/cgroup.controllers
+		test "$(stat -c '%G %a' /dev/kvm)" = 'kvm 660'
+		for unit in systemd-udevd systemd-logind systemd-journald apparmor libvirtd.socket; do systemctl is-active $unit; done`)
 }
 
 func hostCanaryLeavesNoTrace(t *testing.T, h *lab.Host) {
