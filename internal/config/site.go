@@ -11,6 +11,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/validate/content"
 )
 
+// SiteGroup is the first word of each site check's ID.
+const SiteGroup = "site"
+
 const (
 	siteLimit = 64
 	// siteTimeout is node-problem-detector's default, so that its plugins have the time that they are used to.
