@@ -142,7 +142,8 @@ func TestAMistakeIsNamedWithItsLineAndTheNearestName(t *testing.T) {
 		"log-keep: 3\nlog-keep: 4":                        "line 2: log-keep is already set in line 1",
 		"log-keep: 3\n---\ntaint: true":                   "line 3: a second document",
 		"\nskip: [kmv]":                                   `line 2: there is no check named "kmv"; did you mean kvm?`,
-		"checks:\n\tdisk.space: {}":                       "line 2",
+		"checks:\n  net.vhost: {<<: {}}":                  "line 2: the merge key",
+		site + "  path: /bin/true":                        "Its keys are name, command,",
 		"checks:\n  disk.spce: {}":                        `line 2: there is no check "disk.spce"; did you mean disk.space?`,
 		"checks:\n  net.vhost: off":                       "line 2: net.vhost must be a mapping",
 		"checks:\n  disk.space:\n    warn-bellow: 5%":     "line 3: disk.space has no key \"warn-bellow\"; did you mean warn-below?",
@@ -170,8 +171,46 @@ func TestAMistakeIsNamedWithItsLineAndTheNearestName(t *testing.T) {
 	}
 }
 
+func TestASyntaxErrorIsNamedWithItsLineAndItsCause(t *testing.T) {
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String("checks:\r\n\tnet.vhost: {}\r\n")
+	const nbsp = "no-break space"
+	for _, c := range []struct {
+		file  string
+		line  int
+		cause string
+	}{
+		{"```yaml\n" + clean + "```\n", 1, "Markdown"},
+		{"\ufeff```\n" + clean, 1, "Markdown"},
+		{clean + "```\n", 13, "Markdown"},
+		{"\tprofile: libvirt\n", 1, "with a tab"},
+		{"profile: libvirt\n\ttaint: true\n", 2, "with a tab"},
+		{strings.Replace(clean, "  every", "\tevery", 1), 11, "with a tab"},
+		{utf16, 2, "with a tab"},
+		{"profile:\u00a0libvirt\n", 1, nbsp},
+		{"profile:\u00a0libvirt\n\n# why\ntaint: true\n", 1, nbsp},
+		{strings.Replace(clean, "taint: ", "taint:\u00a0", 1), 2, nbsp},
+		{strings.Replace(clean, "below: ", "below:\u00a0", 1), 6, nbsp},
+		{strings.Replace(clean, "- name", "-\u00a0name", 1), 9, nbsp},
+		{strings.ReplaceAll(clean, "  ", "\u00a0\u00a0"), 6, nbsp},
+		{strings.ReplaceAll(clean, " ", "\u00a0"), 1, nbsp},
+		{"# a\u00a0note\ntaint: a: b # and\u00a0another\n", 2, "mapping values are not allowed"},
+		{"taint: a: b\n", 1, "mapping values are not allowed"},
+		{"taint: true\n# S\xfcd\n" + clean, 2, "not UTF-8"},
+		{"taint: true\nskip: *all\n\n", 2, "unknown anchor"},
+		{"taint: true\nchecks:\n  disk.space:\n    severity: warn\n   every: 1m\nsite:\n", 5, "did not find expected key"},
+		{"taint: true\nskip: [kvm\nsite:\n", 2, "expected ',' or ']'"},
+	} {
+		_, _, err := load(t, Run, c.file)
+		got := fmt.Sprint(err)
+		if !strings.Contains(got, fmt.Sprintf(".yaml: line %d: ", c.line)) || !strings.Contains(got, c.cause) ||
+			strings.Contains(got, nbsp) != (c.cause == nbsp) {
+			t.Errorf("%.60q: %v", c.file, err)
+		}
+	}
+}
+
 func TestAnEmptyFileChangesNothing(t *testing.T) {
-	for _, file := range []string{"", "# nothing yet\n", "---\n", "checks:\nsite:\n", "checks:\n  disk.space:\n"} {
+	for _, file := range []string{"", "# nothing yet\n", "---\n", "checks:\nsite:\n", "checks:\n  disk.space:\n", "skip: [site]\n"} {
 		if f, _, err := load(t, Run, file); err != nil || f.Interval != 30*time.Second || f.Given("profile") {
 			t.Errorf("%q: %v", file, err)
 		}
@@ -186,8 +225,8 @@ func FuzzParse(f *testing.F) {
 		if err == nil {
 			_, err = file.Tunings(known)
 		}
-		if err != nil && !strings.HasPrefix(err.Error(), "config.yaml: ") {
-			t.Errorf("the error does not name the file: %v", err)
+		if err != nil && !strings.HasPrefix(err.Error(), "config.yaml: line ") {
+			t.Errorf("the error does not name the file and the line: %v", err)
 		}
 	})
 }

@@ -1,10 +1,7 @@
 package config
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -66,29 +63,22 @@ func readFile(path string) (*File, error) {
 // Parse reads the content of a configuration file. An error names the line.
 func Parse(path string, data []byte) (*File, error) {
 	f := &File{Path: path, Data: data, options: map[string]entry{}}
-	var top *yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %s", path, strings.TrimPrefix(err.Error(), "yaml: "))
-		}
-		if content := document.Content[0]; top == nil || isNull(top) {
-			top = content
-		} else if !isNull(content) {
-			return nil, f.errorAt(content.Line, "a second document begins; remove the --- above it")
-		}
+	tops, err := documents(data)
+	if err != nil {
+		return nil, f.syntaxError(err)
 	}
-	if top == nil {
+	switch tops = slices.DeleteFunc(tops, isNull); {
+	case len(tops) == 0:
 		return f, nil
+	case len(tops) > 1:
+		return nil, f.errorAt(tops[1].Line, "a second document begins; remove the --- above it")
 	}
 
 	keys := []string{"checks", "site"}
 	for _, o := range table[1:] { // the first is --config itself
 		keys = append(keys, o.name)
 	}
-	pairs, err := f.mapping(top, "the file", keys)
+	pairs, err := f.mapping(tops[0], "the file", keys)
 	for _, p := range pairs {
 		switch {
 		case err != nil:
@@ -108,6 +98,17 @@ func Parse(path string, data []byte) (*File, error) {
 
 // Option returns an option's value as it would be typed after its flag, or "".
 func (f *File) Option(name string) string { return f.options[name].Value }
+
+// SuitsInitContainer refuses the options that would keep prepare from the work that libvirt's pod depends on.
+func (f *File) SuitsInitContainer() error {
+	switch {
+	case f.Option("only") != "":
+		return f.errorAt(f.options["only"].Line, "only would limit prepare too; give --only, which reaches the sidecar alone")
+	case f.Option("dry-run") == "true":
+		return f.errorAt(f.options["dry-run"].Line, "with dry-run, the init container would prepare nothing")
+	}
+	return nil
+}
 
 // changedOptions names the options in which two files differ.
 func (f *File) changedOptions(other *File) []string {
@@ -194,8 +195,11 @@ func (f *File) mapping(node *yaml.Node, what string, keys []string) ([]pair, err
 	lines := map[string]int{}
 	for kv := range slices.Chunk(node.Content, 2) {
 		p := pair{resolved(kv[0]).Value, kv[0].Line, resolved(kv[1])}
+		if kv[0].ShortTag() == "!!merge" {
+			return nil, f.errorAt(p.line, "the merge key << is not supported; write the keys out, or use the alias as the whole value")
+		}
 		if keys != nil && !slices.Contains(keys, p.key) {
-			return nil, f.errorAt(p.line, "%s has no key %q; did you mean %s?", what, check.Shorten(p.key, 64), check.Nearest(p.key, keys))
+			return nil, f.errorAt(p.line, "%s has no key %q; %s", what, check.Shorten(p.key, 64), suggest(p.key, keys))
 		}
 		if first, twice := lines[p.key]; twice {
 			return nil, f.errorAt(p.line, "%s is already set in line %d", p.key, first)
@@ -203,6 +207,15 @@ func (f *File) mapping(node *yaml.Node, what string, keys []string) ([]pair, err
 		lines[p.key], pairs = p.line, append(pairs, p)
 	}
 	return pairs, nil
+}
+
+// suggest names the nearest key and, if there are few, all of them: the nearest can be far from what was meant.
+func suggest(typed string, keys []string) string {
+	nearest := "did you mean " + check.Nearest(typed, keys) + "?"
+	if len(keys) > 8 {
+		return nearest
+	}
+	return nearest + " Its keys are " + strings.Join(keys, ", ")
 }
 
 func resolved(node *yaml.Node) *yaml.Node {
@@ -215,7 +228,7 @@ func resolved(node *yaml.Node) *yaml.Node {
 func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
 
 func (f *File) errorAt(line int, format string, args ...any) error {
-	return fmt.Errorf("%s: line %d: %w", f.Path, line, fmt.Errorf(format, args...))
+	return fmt.Errorf("%s: line %d: %w%s", f.Path, line, fmt.Errorf(format, args...), f.unseenCause(line))
 }
 
 func (f *File) badValue(p pair, text string, err error) error {

@@ -13,7 +13,11 @@ import (
 func (f *File) Tunings(all []*check.Check) (map[string]check.Tuning, error) {
 	for _, name := range []string{"only", "skip"} {
 		for item := range strings.SplitSeq(f.Option(name), ",") {
-			if item = strings.TrimSpace(item); item != "" && !slices.ContainsFunc(all, func(c *check.Check) bool { return c.Named(item) }) {
+			item = strings.TrimSpace(item)
+			if item == "" || name == "skip" && item == SiteGroup { // that group can be empty
+				continue
+			}
+			if !slices.ContainsFunc(all, func(c *check.Check) bool { return c.Named(item) }) {
 				return nil, f.errorAt(f.options[name].Line, "%w", check.NoSuchCheck(item, all))
 			}
 		}
@@ -58,6 +62,18 @@ func (f *File) tuning(of pair, c *check.Check) (check.Tuning, error) {
 		}
 	}
 	return tuning, err
+}
+
+// TuningText returns what the file says about one check, in a line, or "". Tunings must have accepted the file.
+func (f *File) TuningText(id string) string {
+	var texts []string
+	if i := slices.IndexFunc(f.checks, func(p pair) bool { return p.key == id }); i >= 0 {
+		pairs, _ := f.mapping(f.checks[i].value, id, nil)
+		for _, p := range pairs {
+			texts = append(texts, p.key+": "+strings.TrimSpace(p.value.Value))
+		}
+	}
+	return strings.Join(texts, ", ")
 }
 
 func period(text string) (time.Duration, error) { return duration(time.Second, 0)(text) }
