@@ -3,6 +3,7 @@ package check
 import (
 	"context"
 	"errors"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -34,12 +35,14 @@ func Percent(text string) (float64, error) {
 	return value, nil
 }
 
+// To Kubernetes, 50m is a twentieth of a byte, and 1e999999999 takes minutes to read.
+var notASize = regexp.MustCompile(`[mnu]|[eE](-|\+?\d{3})`)
+
 // Bytes reads a size such as 1Gi.
 func Bytes(text string) (float64, error) {
-	// To Kubernetes, 50m is a twentieth of a byte, and 1e999999999 takes minutes to read.
-	if !strings.ContainsAny(text, "mnueE") {
+	if !notASize.MatchString(text) {
 		if size, err := resource.ParseQuantity(text); err == nil && size.Sign() >= 0 {
-			return float64(size.Value()), nil
+			return size.AsApproximateFloat64(), nil
 		}
 	}
 	return 0, errors.New("must be a size such as 50Mi or 2Gi")

@@ -35,6 +35,9 @@ type tuningKey struct{}
 func (c *Check) Tuned(tuning Tuning, live bool) *Check {
 	tuned := *c
 	tuned.tuning, tuned.Period = tuning, cmp.Or(tuning.Period, c.Period)
+	if c.Wake.Every > 0 {
+		tuned.Wake.Every = cmp.Or(tuning.Period, c.Wake.Every)
+	}
 	switch {
 	case tuning.Severity == SeverityOff:
 		tuned.skipped = "turned off in the configuration file"

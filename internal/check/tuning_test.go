@@ -66,3 +66,20 @@ func TestEachFindingKeepsItsOwnDomainsAndRemedy(t *testing.T) {
 		t.Errorf("%+v", f)
 	}
 }
+
+func TestAConfiguredPeriodReplacesAChecksOwnFasterOne(t *testing.T) {
+	c := &Check{Wake: Wake{Every: time.Second}}
+	for period, want := range map[time.Duration]time.Duration{0: time.Second, time.Hour: time.Hour} {
+		if got := c.Tuned(Tuning{Period: period}, true).Wake.Every; got != want {
+			t.Errorf("with the period %v it is woken every %v", period, got)
+		}
+	}
+}
+
+func TestASizeIsReadAsKubernetesWritesIt(t *testing.T) {
+	for text, want := range map[string]float64{"2Gi": 2 << 30, "1M": 1e6, "5e7": 5e7, "50m": -1, "1e999999999": -1, "1e-9": -1, "-1": -1} {
+		if got, err := Bytes(text); (err != nil) != (want < 0) || err == nil && got != want {
+			t.Errorf("%s is %v: %v", text, got, err)
+		}
+	}
+}
