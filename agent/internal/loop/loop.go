@@ -5,9 +5,11 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/site"
 	"virtlet-agent/internal/watch"
 )
 
@@ -33,8 +35,8 @@ type Loop struct {
 
 	nudge   chan struct{}
 	ping    chan struct{}
-	ready   chan struct{}
 	stopped chan struct{}
+	ready   atomic.Bool
 
 	mu     sync.Mutex
 	engine *check.Engine
@@ -53,7 +55,7 @@ func New(config Config) *Loop {
 	l := &Loop{
 		config: config, own: map[string]*check.Fact{}, sources: map[*check.Fact]*source{},
 		engine: check.NewEngine(check.Selection{}, config.Timeout, config.Host),
-		nudge:  make(chan struct{}, 1), ping: make(chan struct{}), ready: make(chan struct{}), stopped: make(chan struct{}),
+		nudge:  make(chan struct{}, 1), ping: make(chan struct{}), stopped: make(chan struct{}),
 	}
 	l.Select(config.Selection, func() {})
 	return l
@@ -148,6 +150,11 @@ func (l *Loop) take(all bool, limit time.Time) (p pass, next time.Time) {
 		l.passes++
 	}
 	p.number, p.engine = l.passes, l.engine
+	// A site's program may take minutes, and the gate closes a node whose agent is not ready for that long.
+	first := slices.DeleteFunc(slices.Clone(l.tasks), func(t *task) bool { return t.pass != 1 })
+	if len(first) > 0 && !slices.ContainsFunc(first, func(t *task) bool { return check.Group(t.id) != site.Group }) {
+		l.ready.Store(true)
+	}
 	return p, next
 }
 
@@ -169,7 +176,7 @@ func (l *Loop) runPass(ctx context.Context, p pass) {
 	}
 	l.config.PassEnded()
 	if p.number == 1 {
-		close(l.ready)
+		l.ready.Store(true)
 	}
 }
 
@@ -243,12 +250,5 @@ func (l *Loop) Alive(ctx context.Context) bool {
 	return true
 }
 
-// Ready reports whether the first pass is done.
-func (l *Loop) Ready() bool {
-	select {
-	case <-l.ready:
-		return true
-	default:
-		return false
-	}
-}
+// Ready reports whether the first pass is done, but for site checks.
+func (l *Loop) Ready() bool { return l.ready.Load() }

@@ -197,6 +197,23 @@ func TestAStuckCheckIsReportedAndDelaysNothingElse(t *testing.T) {
 	})
 }
 
+func TestASlowSiteCheckDoesNotDelayReadiness(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow, own := newProbe("site.slow"), newProbe("x.own")
+		slow.Timeout = 5 * time.Minute
+		slow.takesSeconds.Store(200)
+		own.takesSeconds.Store(2)
+		h := start(t, checks(slow, own))
+		if h.Ready() {
+			t.Error("it is ready before its own check has reported")
+		}
+		time.Sleep(3 * time.Second)
+		if h.want("2s x.own ok"); !h.Ready() {
+			t.Error("it is not ready")
+		}
+	})
+}
+
 func TestAFailedRepairIsTriedAgainWithoutAnEvent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		attempts := 0

@@ -37,7 +37,7 @@ type task struct {
 	// repairing is the fault that is under repair, if it is a new one.
 	repairing *check.Result
 
-	// A busy directory uses up idle, and so cannot delay news of the path itself.
+	// Entries that come and go in a directory have their own rate limit, idle, so they never delay an urgent change.
 	urgent, idle allowance
 }
 
