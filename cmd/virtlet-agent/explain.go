@@ -50,7 +50,7 @@ func explainCommand() *cobra.Command {
 			}
 			var texts []string
 			for _, c := range found {
-				texts = append(texts, explanation(c, styleOf(cmd.OutOrStdout())))
+				texts = append(texts, explanation(c, flags.File, styleOf(cmd.OutOrStdout())))
 			}
 			_, err = io.WriteString(cmd.OutOrStdout(), strings.Join(texts, "\n"))
 			return err
@@ -138,7 +138,7 @@ func listChecks(w io.Writer, all []*check.Check) error {
 	return table.Flush()
 }
 
-func explanation(c *check.Check, s style) string {
+func explanation(c *check.Check, file *config.File, s style) string {
 	const indent = len("  Passes when  ")
 	var out strings.Builder
 	row := func(label, text string) {
@@ -159,6 +159,7 @@ func explanation(c *check.Check, s style) string {
 	for _, t := range c.Thresholds {
 		row("Threshold", fmt.Sprintf("%s (default %s): %s", t.Name, t.Default, t.Help))
 	}
+	row("Configured", file.TuningText(c.ID))
 	for _, r := range c.Reasons {
 		fmt.Fprintf(&out, "\n  %s (%s)\n", r.Name, statusOf(r))
 		row("  Means", r.Means)

@@ -75,6 +75,9 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 				return errors.New("give the DaemonSet with -f FILE, or with -f - on standard input")
 			}
 			agent, err := flags.agent(sidecar)
+			if err == nil {
+				err = flags.run.File.SuitsInitContainer()
+			}
 			if err != nil {
 				return err
 			}

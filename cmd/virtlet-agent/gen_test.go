@@ -247,3 +247,11 @@ func TestOnlyAChangeOfOptionsReplacesTheAgentsPods(t *testing.T) {
 		t.Error("the DaemonSet changes with the checks, or does not with the interval")
 	}
 }
+
+func TestAPatchRefusesAFileThatWouldStopPrepare(t *testing.T) {
+	for file, want := range map[string]string{"\nonly: [libvirt]\n": "line 2: only would limit", "dry-run: yes\n": "line 1: with dry-run"} {
+		if _, err := tryGen("patch", "--sidecar", "-f", virtletShape, savedConfig(t, file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v", file, err)
+		}
+	}
+}
