@@ -5,8 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"mvdan.cc/sh/v3/syntax"
-
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/profile"
 )
@@ -20,8 +19,7 @@ func remediesFor(flags *config.Flags, p *profile.Profile) func(string) string {
 	}
 	for _, arg := range flags.Args() {
 		if arg.Prepares && !slices.Contains([]string{"profile", "timeout"}, arg.Name) {
-			quoted, _ := syntax.Quote(arg.Value, syntax.LangBash) // only a NUL cannot be quoted, and no flag holds one
-			others = append(others, "--"+arg.Name, quoted)
+			others = append(others, "--"+arg.Name, check.Quote(arg.Value))
 		}
 	}
 	return completeCommands(choice, others)

@@ -30,7 +30,7 @@ func Doubled(first time.Duration, times int, limit time.Duration) time.Duration 
 
 // A backoff is the history of one check's repairs.
 type backoff struct {
-	// streaks are by action: fixing one thing after another is no fight.
+	// streaks are by action: a repair of something else does not count as undone.
 	streaks map[string]streak
 
 	failures     int

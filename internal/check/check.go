@@ -81,7 +81,7 @@ func (c *Check) CanFail() bool {
 type Wake struct {
 	// Paths returns host paths, which need not exist. Creating, removing,
 	// renaming or rewriting one, or changing its attributes, wakes the check.
-	// So does, with less haste, an entry that comes or goes in such a directory.
+	// So does an entry that comes or goes in such a directory, at a lower rate.
 	Paths func(context.Context) []string
 	// Mounts wakes the check when the host's mount table changes.
 	Mounts bool

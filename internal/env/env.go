@@ -21,7 +21,7 @@ const (
 	Run
 )
 
-// An Env is the world of one command.
+// An Env is what one command's checks are built from.
 type Env struct {
 	config.Options
 	*facts.Facts
@@ -29,7 +29,7 @@ type Env struct {
 	Host *host.Host
 }
 
-// New returns the world of a command on a host. It reads nothing from the host yet. The caller closes it.
+// New returns the Env of a command on a host. It reads nothing from the host yet. The caller closes it.
 func New(options config.Options, mode Mode, h *host.Host) (*Env, error) {
 	if options.NodeName == "" {
 		name, err := os.Hostname()

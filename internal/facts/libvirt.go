@@ -107,7 +107,7 @@ func (f *Facts) WatchLibvirt(ctx context.Context) { f.daemon.Read(ctx) }
 var daemonStart = &check.Fact{Wake: check.Wake{Paths: check.Paths(libvirt.DriverLock)}}
 
 // DaemonView is libvirt.OwnView, and makes the calling check run again when a daemon starts. Unlike WatchLibvirt it
-// reads no setting, so a hung mount that holds config.sh does not hold it up.
+// reads no setting, so a hung mount that holds config.sh does not block it.
 func (f *Facts) DaemonView(ctx context.Context) *libvirt.View {
 	daemonStart.Read(ctx)
 	return libvirt.OwnView(ctx, f.host)

@@ -22,7 +22,7 @@ import (
 func AgentProfile(ctx context.Context, h *host.Host) (_ *profile.Profile, because string) {
 	processes, _ := h.Processes(ctx)
 	for _, p := range processes {
-		if !nodesOwn(p, "virtlet-agent") {
+		if !p.IsOnNode("virtlet-agent") {
 			continue
 		}
 		if found := profileOfRun(p); found != nil {
@@ -30,15 +30,6 @@ func AgentProfile(ctx context.Context, h *host.Host) (_ *profile.Profile, becaus
 		}
 	}
 	return nil, ""
-}
-
-// nodesOwn reports whether a process has that name, is root's, and is not part of a node inside a container.
-func nodesOwn(p host.Process, name string) bool {
-	if !p.Is(name) {
-		return false
-	}
-	status, err := p.Status()
-	return err == nil && !status.Nested
 }
 
 func profileOfRun(p host.Process) *profile.Profile {
@@ -86,7 +77,7 @@ func EvidentProfile(ctx context.Context, h *host.Host) (_ *profile.Profile, beca
 		if p.Has(profile.Libvirt) && !p.InPod() {
 			onHost = p
 		}
-		if i := slices.IndexFunc(processes, func(each host.Process) bool { return nodesOwn(each, p.Process) }); i >= 0 {
+		if i := slices.IndexFunc(processes, func(each host.Process) bool { return each.IsOnNode(p.Process) }); i >= 0 {
 			return p, p.Process + " runs here"
 		}
 		for _, pod := range pods {

@@ -102,6 +102,15 @@ func (p Process) Is(name string) bool {
 	return err == nil && status.UID == 0
 }
 
+// IsOnNode is like Is, but leaves out a process of another node that runs inside a container.
+func (p Process) IsOnNode(name string) bool {
+	if p.Name != name {
+		return false
+	}
+	status, err := p.Status()
+	return err == nil && status.UID == 0 && !status.Nested
+}
+
 // Args returns the command line. That of a zombie or a kernel thread is empty.
 func (p Process) Args() ([]string, error) {
 	line, err := p.Read("cmdline")

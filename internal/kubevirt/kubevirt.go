@@ -48,14 +48,11 @@ func handler(e *env.Env) *check.Check {
 	}
 }
 
-// findHandler returns nil if none runs. That of a cluster inside a container does not count.
+// findHandler returns nil if none runs.
 func findHandler(ctx context.Context, h *host.Host) (*host.Process, error) {
 	processes, err := h.Processes(ctx)
 	for _, p := range processes {
-		if !p.Is("virt-handler") {
-			continue
-		}
-		if status, err := p.Status(); err == nil && !status.Nested {
+		if p.IsOnNode("virt-handler") {
 			return &p, nil
 		}
 	}

@@ -15,13 +15,15 @@ import (
 	"time"
 )
 
-// WaitLimit bounds every wait. It is long enough for a small, busy machine,
-// and costs nothing while tests pass. VIRTLET_LAB_WAIT makes a failing test end sooner.
+// Patience is the default of WaitLimit. It is long enough for a small, busy machine, and costs nothing while tests pass.
+const Patience = 3 * time.Minute
+
+// WaitLimit bounds every wait. VIRTLET_LAB_WAIT makes a failing test end sooner.
 var WaitLimit = func() time.Duration {
 	if wait, err := time.ParseDuration(os.Getenv("VIRTLET_LAB_WAIT")); err == nil {
 		return wait
 	}
-	return 3 * time.Minute
+	return Patience
 }()
 
 // T is the part of testing.TB that labs use, so that a program can drive one too.
