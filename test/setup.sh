@@ -137,7 +137,7 @@ part_node() {
 part_cluster() {
 	part_node
 	# systemd is here for systemd-analyze, gcc for the race detector.
-	debian containerd runc buildah systemd hyperfine gcc libc6-dev
+	debian containerd runc buildah systemd hyperfine jq gcc libc6-dev
 	conda kubernetes etcd kubernetes-{server,node,client}=$kubernetes
 	promtool
 }

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -45,7 +46,7 @@ func (s *Shell) start(argv []string) *Proc {
 	s.t.Helper()
 	p := &Proc{shell: s, name: fmt.Sprintf("%.100s", strings.Join(argv, " ")), exited: make(chan struct{})}
 	command := s.command
-	command.Argv = argv
+	command.Argv = slices.Concat(s.wrapper, argv)
 	reply, err := s.client.call(wire.Request{Start: &command}, p)
 	must(s.t, err)
 	p.PID, p.request = reply.PID, reply.ID

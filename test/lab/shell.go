@@ -18,6 +18,8 @@ type Shell struct {
 	client  *client
 	command wire.Command
 	timeout time.Duration
+	// wrapper goes before each command.
+	wrapper []string
 }
 
 func newShell(t T, c *client) *Shell {
