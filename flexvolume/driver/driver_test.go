@@ -71,6 +71,16 @@ func TestBadOptionsAreNamedBeforeAnythingIsCreated(t *testing.T) {
 	}
 }
 
+func TestOnlyTheOptionsThatVirtletReadsMustBeStrings(t *testing.T) {
+	o, err := parseOptions(`{"type":"qcow2","extra":5}`)
+	if err != nil || o.validate() != nil || o["extra"] != "5" {
+		t.Errorf("%v: %v", o, err)
+	}
+	if _, err := parseOptions(`{"type":"qcow2","Capacity":5}`); err == nil {
+		t.Error("a number was taken for a capacity")
+	}
+}
+
 func TestCapacitiesAreThoseThatVirtletAccepts(t *testing.T) {
 	grammar := regexp.MustCompile(`^(|\s*(\d+)\s*(|B|bytes|[KMGTPE](|B|iB))\s*)$`)
 	pieces := []string{"1", "024", "99999999999999999999", " ", "\t", "\v", "G", "K", "E", "g", "i", "B", "iB", "bytes", ".", "-", "+"}

@@ -17,6 +17,9 @@ import (
 // them wholesale.
 type options map[string]string
 
+// readByVirtlet are the options that Virtlet decodes as strings. It accepts any value for the others.
+var readByVirtlet = []string{"type", "part", "capacity", "path", "monitor", "pool", "volume", "user", "secret", "protocol"}
+
 func parseOptions(text string) (options, error) {
 	var raw map[string]json.RawMessage
 	if json.Unmarshal([]byte(text), &raw) != nil || raw == nil {
@@ -26,7 +29,10 @@ func parseOptions(text string) (options, error) {
 	for name, value := range raw {
 		var s string
 		if json.Unmarshal(value, &s) != nil {
-			return nil, fmt.Errorf("option %q must be a string", name)
+			if slices.ContainsFunc(readByVirtlet, func(read string) bool { return strings.EqualFold(read, name) }) {
+				return nil, fmt.Errorf("option %q must be a string", name)
+			}
+			s = string(value)
 		}
 		o[name] = s
 	}
