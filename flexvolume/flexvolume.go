@@ -62,7 +62,7 @@ var (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	i := &inspector{env: e}
+	i := &inspector{env: e, prober: newProber(e.Timeout)}
 	return []*check.Check{{
 		ID:     "flexvolume.driver",
 		Passes: "the flexvolume driver is where the running kubelet looks, and answers init",

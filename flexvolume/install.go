@@ -104,9 +104,7 @@ func install(ctx context.Context, e *env.Env, pluginDir string, old driverState)
 		return err
 	}
 
-	limited, cancel := context.WithTimeout(ctx, initLimit)
-	defer cancel()
-	if _, err := callInit(limited, e.Host, stage.Path(binaryName)); notTheDriversFault(err) {
+	if _, err := callInit(ctx, e.Host, stage.Path(binaryName), initLimit); notTheDriversFault(err) {
 		return err
 	} else if err != nil {
 		return &reasonError{sourceUnusable, fmt.Errorf("%s does not answer init: %w", source.Name(), err)}

@@ -16,6 +16,7 @@ import (
 	"virtlet-agent/flexvolume/driver"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
 )
 
 var (
@@ -35,9 +36,13 @@ const (
 
 // A prober remembers the last driver that answered, to spare run a fork on every pass.
 type prober struct {
+	limit    time.Duration
 	answered fileVersion
 	state    driverState
 }
+
+// newProber takes the check's deadline. A driver that hangs is broken, and has to be reported before that.
+func newProber(timeout time.Duration) prober { return prober{limit: min(timeout*3/4, initLimit)} }
 
 // A fileVersion changes with a file's content, mode or owner.
 type fileVersion struct {
@@ -60,19 +65,13 @@ func (p *prober) probe(ctx context.Context, h *host.Host, path string, info fs.F
 	if version == p.answered {
 		return p.state, nil
 	}
-	// A driver that hangs is broken, and has to be reported before the check's own deadline.
-	if deadline, ok := ctx.Deadline(); ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, min(time.Until(deadline)*3/4, initLimit))
-		defer cancel()
-	}
-	state, err := callInit(ctx, h, path)
+	state, err := callInit(ctx, h, path, p.limit)
 	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
 		return unusable, errMayNotRun
 	}
 	// Timestamps are coarse: a file that has just changed can change again unseen.
 	if err == nil && time.Since(time.Unix(st.Ctim.Unix())) > time.Second {
-		*p = prober{version, state}
+		p.answered, p.state = version, state
 	}
 	return state, err
 }
@@ -92,7 +91,9 @@ func noExec(h *host.Host, path string) bool {
 }
 
 // callInit runs a driver on the host, and reads its answer as kubelet would.
-func callInit(ctx context.Context, h *host.Host, path string) (driverState, error) {
+func callInit(ctx context.Context, h *host.Host, path string, limit time.Duration) (driverState, error) {
+	ctx, cancel := stall.WithTimeout(ctx, limit)
+	defer cancel()
 	out, err := h.Run(ctx, host.Command{Path: path, Args: []string{"init"}})
 	if errors.Is(err, context.DeadlineExceeded) {
 		return unusable, errHangs

@@ -1,0 +1,28 @@
+package flexvolume
+
+import (
+	"errors"
+	"os"
+	"testing"
+	"time"
+
+	"virtlet-agent/internal/fixture"
+	"virtlet-agent/internal/stall"
+)
+
+func TestADriverThatHangsIsGivenUpOnBeforeTheChecksDeadline(t *testing.T) {
+	h := fixture.New(t, "virtlet", fixture.Files{"/driver": "#!/bin/sh\nexec sleep 600\n"})
+	if err := os.Chmod(h.Path("/driver"), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	info, err := h.Host.Stat("/driver")
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := stall.WithTimeout(t.Context(), time.Minute) // like the engine's, it tells no deadline
+	defer cancel()
+	p := newProber(time.Millisecond)
+	if _, err := p.probe(ctx, h.Host, "/driver", info); !errors.Is(err, errHangs) || ctx.Err() != nil {
+		t.Errorf("the probe says %v, and the check's context %v", err, ctx.Err())
+	}
+}
