@@ -17,7 +17,7 @@ var (
 	mountNotShared = check.Reason{
 		Name: "MountNotShared", Status: check.StatusFail,
 		Means:  "a directory that a pod mounts with propagation lies on a mount that is private, or only a slave",
-		Remedy: "run `virtlet-agent prepare`, or `mount --make-shared` on the mount that the message names",
+		Remedy: "run `virtlet-agent prepare`, or run `mount --make-shared` on the mount that the message names",
 	}
 	mountsStacked = check.Reason{
 		Name: "MountsStacked", Status: check.StatusWarn,

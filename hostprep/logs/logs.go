@@ -20,7 +20,7 @@ var (
 	tooLarge = check.Reason{
 		Name: "LogTooLarge", Status: check.StatusWarn,
 		Means:  "a VM log has more than --log-max-size",
-		Remedy: "let `virtlet-agent run` archive it, and read its end to see what the VM keeps writing",
+		Remedy: "let `virtlet-agent run` archive it; read its end to see what the VM keeps writing",
 	}
 	hardLinked = check.Reason{
 		Name: "LogHardLinked", Status: check.StatusWarn,

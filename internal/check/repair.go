@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -83,16 +82,21 @@ func (e *Engine) repair(ctx context.Context, s *slot, found Result) Result {
 	case r.Status == StatusFail && r.Action != action:
 		r.Made = action
 	case r.Action == action:
-		r.Remedy = withoutPrepare(r.Remedy)
+		r.Remedy = withoutRepair(r.Remedy)
 	}
 	return r
 }
 
-// withoutPrepare replaces the advice to run the very repair that has just been tried.
-func withoutPrepare(remedy string) string {
-	advice := slices.DeleteFunc(strings.Split(remedy, "; "), func(part string) bool {
-		return strings.HasPrefix(part, "run `virtlet-agent prepare")
-	})
+// withoutRepair replaces the advice to run the very repair that has just been tried. It keeps the alternatives.
+func withoutRepair(remedy string) string {
+	var advice []string
+	for part := range strings.SplitSeq(remedy, "; ") {
+		if !strings.HasPrefix(part, "run `virtlet-agent prepare") && !strings.Contains(part, "`virtlet-agent run`") {
+			advice = append(advice, part)
+		} else if _, otherWay, found := strings.Cut(part, ", or "); found {
+			advice = append(advice, otherWay)
+		}
+	}
 	if joined := strings.Join(advice, "; "); joined != remedy {
 		return strings.Join(append([]string{repairFailed.Remedy}, advice...), "; ")
 	}
@@ -106,7 +110,7 @@ func (r Result) afterFailedRepair(err error) Result {
 		r.RepairFailed = true
 		return r
 	}
-	r.RepairFailed, r.Remedy = true, withoutPrepare(r.Remedy)
+	r.RepairFailed, r.Remedy = true, withoutRepair(r.Remedy)
 	r.Message = fmt.Sprintf("%s; the repair failed: %s", r.Message, strings.ReplaceAll(err.Error(), "\n", "; "))
 	if !r.Status.Troubled() {
 		r.Status, r.Reason, r.Remedy = StatusWarn, repairFailed.Name, repairFailed.Remedy

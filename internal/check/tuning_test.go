@@ -54,6 +54,18 @@ func TestARepairThatDidNotHelpIsNotItsOwnRemedy(t *testing.T) {
 	}
 }
 
+func TestAfterAFailedRepairOnlyTheOtherAdviceStays(t *testing.T) {
+	for remedy, want := range map[string]string{
+		"run `virtlet-agent prepare`, or list the module":        "list the module",
+		"let `virtlet-agent run` archive it; read its end":       "read its end",
+		"start `virtlet-agent run` with a flag, or move the VMs": "move the VMs",
+	} {
+		if got := withoutRepair(remedy); got != repairFailed.Remedy+"; "+want {
+			t.Errorf("%s: %s", remedy, got)
+		}
+	}
+}
+
 func TestEachFindingKeepsItsOwnDomainsAndRemedy(t *testing.T) {
 	inner := Merge(OK(""), dubious.Found("one\n").Affecting("vm2", "vm1"), OK("fine"))
 	selection := Selection{Checks: []*Check{giving("a", Merge(OK(""), inner, faulty.Found("two").Affecting("vm1")))}, Remedy: strings.ToUpper}

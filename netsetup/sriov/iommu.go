@@ -33,7 +33,7 @@ var (
 	vfioNotLoaded = check.Reason{
 		Name: "VFIONotLoaded", Status: check.StatusFail,
 		Means:  "the vfio-pci driver, which hands a VF to a VM, is not loaded",
-		Remedy: "run `virtlet-agent prepare`, or `modprobe vfio-pci`; if the module is missing, install the kernel's extra modules",
+		Remedy: "run `virtlet-agent prepare`, or run `modprobe vfio-pci`; if the module is missing, install the kernel's extra modules",
 	}
 )
 
