@@ -55,3 +55,11 @@ func TestEachRemedyThatRestartsKubeletEndsWithTheWarning(t *testing.T) {
 		}
 	}
 }
+
+func TestTheAdviceToRestartVirtletsPodSparesItsVMs(t *testing.T) {
+	h := fixture.New(t, "virtlet", fixture.Files{"/var/lib/virtlet/config.sh": "export VIRTLET_FD_SERVER_SOCKET_PATH=/run/tap.sock\n"})
+	r := inspectTapServer(t.Context(), h.Env)
+	if !strings.Contains(r.Remedy, "restart Virtlet's pod, once `virtlet-agent check --only vms.survival`") {
+		t.Errorf("%+v", r)
+	}
+}

@@ -101,7 +101,8 @@ func inspectTapServer(ctx context.Context, e *env.Env) check.Result {
 		return check.CannotLook(err)
 	}
 	if moved := e.Settings(ctx).Get(settings.FDServerSocket); !sameSocket(e.Host, moved, tapSocket) {
-		return r.WithRemedy("remove the setting %s=%s, which QEMU's wrapper does not follow, and restart Virtlet's pod",
+		return r.WithRemedy("remove the setting %s=%s, which QEMU's wrapper does not follow, "+
+			"and restart Virtlet's pod, once `virtlet-agent check --only vms.survival` says that VMs outlive it",
 			settings.FDServerSocket, moved)
 	}
 	return r
