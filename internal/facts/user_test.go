@@ -1,0 +1,22 @@
+package facts_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/fixture"
+)
+
+func TestAskingForQEMUsUserWakesACheckWhenLibvirtReturns(t *testing.T) {
+	h := fixture.New(t, "openstack-helm", nil)
+	var read []*check.Fact
+	ctx := check.WithReader(t.Context(), func(_ context.Context, f *check.Fact) { read = append(read, f) })
+	h.WatchLibvirt(ctx)
+	daemon := read[0]
+	read = nil
+	if _, err := h.QEMU(ctx); err != nil || !slices.Contains(read, daemon) {
+		t.Errorf("the daemon is not among the %d facts that were read: %v", len(read), err)
+	}
+}
