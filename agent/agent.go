@@ -22,7 +22,9 @@ import (
 
 // Options are the choices that only the run command has.
 type Options struct {
-	Interval  time.Duration
+	Interval time.Duration
+	// Sweep, if it is longer, is the interval of the checks that changes wake, while they pass.
+	Sweep     time.Duration
 	Heartbeat time.Duration
 	// HTTPAddress may be empty, for no server.
 	HTTPAddress string
@@ -56,7 +58,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	publisher.SetChecks(selection.Checks)
 	checks = loop.New(loop.Config{
 		Selection: selection, Timeout: e.Timeout, Host: e.Host,
-		Interval: options.Interval, Watcher: watcher,
+		Interval: options.Interval, Sweep: options.Sweep, Watcher: watcher,
 		Report: func(r check.Result) {
 			publisher.Observe(r)
 			figures.Observe(r)

@@ -79,7 +79,8 @@ func Checks(e *env.Env) []*check.Check {
 			}
 			return []string{filepath.Join(plugins.Path, driver.DirName, binaryName)}
 		}},
-		Inspect: i.inspect,
+		SlowSweep: true,
+		Inspect:   i.inspect,
 	}}
 }
 

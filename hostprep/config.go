@@ -73,7 +73,8 @@ func configFile(e *env.Env) *check.Check {
 		Reasons: []check.Reason{configNotWritten, configBroken, settingUnusable, configMissing, configOpaque, falseIsTrue,
 			settingIgnored, mappingsUnread},
 		Requires: profile.Virtlet, Prepare: true, Blocks: true,
-		Inspect: func(ctx context.Context) check.Result { return inspectConfig(ctx, e) },
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectConfig(ctx, e) },
 	}
 }
 

@@ -60,7 +60,8 @@ func stateDirs(e *env.Env) *check.Check {
 			"Those that libvirt or Nova makes on demand are left to them.",
 		Reasons: []check.Reason{dirMissing, notADir, dirNotWritable, machineIDMissing, poolMissing},
 		Prepare: true, Blocks: true,
-		Wake: check.Wake{Paths: check.Paths(watched...), Mounts: true},
+		Wake:      check.Wake{Paths: check.Paths(watched...), Mounts: true},
+		SlowSweep: true,
 		Inspect: func(ctx context.Context) check.Result {
 			findings := inspectDirs(ctx, e, e.Profile.StateDirs, e.Profile.OnDemandDirs)
 			if e.Profile.Has(profile.Nova) {

@@ -36,7 +36,8 @@ func logDirs(e *env.Env) *check.Check {
 		Repair:   "Creates what is missing, with mode 0755, unless libvirt will create it on demand.",
 		Reasons:  []check.Reason{dirMissing, notADir, dirNotWritable, deletedCopy},
 		Requires: profile.Libvirt, Prepare: true,
-		Wake: check.Wake{Paths: check.Paths(dirs...), Mounts: true},
+		Wake:      check.Wake{Paths: check.Paths(dirs...), Mounts: true},
+		SlowSweep: true,
 		Inspect: func(ctx context.Context) check.Result {
 			required, onDemand := dirs, []string(nil)
 			if libvirtMakesLogDir(ctx, e) {

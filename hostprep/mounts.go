@@ -36,8 +36,9 @@ func sharedMounts(e *env.Env) *check.Check {
 			"since that would cover live mounts.",
 		Reasons: []check.Reason{mountNotShared},
 		Live:    true, Prepare: true, Blocks: true,
-		Wake:    check.Wake{Mounts: true},
-		Inspect: func(ctx context.Context) check.Result { return inspectSharing(ctx, e) },
+		Wake:      check.Wake{Mounts: true},
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectSharing(ctx, e) },
 	}
 }
 
@@ -88,6 +89,7 @@ func mountLeak(e *env.Env) *check.Check {
 		Thresholds: []*check.Threshold{stackLimit},
 		Live:       true,
 		Wake:       check.Wake{Mounts: true},
+		SlowSweep:  true,
 		Inspect: func(ctx context.Context) check.Result {
 			table, err := e.Host.Mounts(ctx)
 			if err != nil {

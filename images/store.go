@@ -55,6 +55,7 @@ func imageStore(e *env.Env) *check.Check {
 		Thresholds: []*check.Threshold{abandonedAfter},
 		Gauges:     []*check.Gauge{imageBytes},
 		Requires:   profile.Virtlet,
+		SlowSweep:  true,
 		Inspect: func(ctx context.Context) check.Result {
 			s := scanStore(ctx, e)
 			var bytes int64

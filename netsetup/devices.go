@@ -69,7 +69,7 @@ func (d netDevice) check(e *env.Env) *check.Check {
 		Passes:  d.Path + " opens, or its module loads at the first open",
 		Repair:  "Loads " + d.module + " with the host's modprobe, unless it loads on demand, and makes the device node.",
 		Reasons: []check.Reason{notLoaded, nodeMissing, unusable, loadsOnDemand},
-		Live:    true, Prepare: true,
+		Live:    true, Prepare: true, SlowSweep: true,
 		Wake:    check.Wake{Paths: check.Paths(d.Path)},
 		Inspect: func(ctx context.Context) check.Result { return d.inspect(ctx, e.Host) },
 	}

@@ -40,8 +40,9 @@ func netnsDir(e *env.Env) *check.Check {
 		After:    []string{"mounts.shared"},
 		Requires: profile.Virtlet,
 		Live:     true, Prepare: true,
-		Wake:    check.Wake{Paths: check.Paths(netnsPath), Mounts: true},
-		Inspect: func(ctx context.Context) check.Result { return inspectNetnsDir(ctx, e.Host) },
+		Wake:      check.Wake{Paths: check.Paths(netnsPath), Mounts: true},
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectNetnsDir(ctx, e.Host) },
 	}
 }
 

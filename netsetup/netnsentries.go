@@ -48,12 +48,13 @@ func netnsEntries(e *env.Env) *check.Check {
 		Passes: "no entry of " + netnsPath + " is dead or covered",
 		Why: "Virtlet cannot stop such a pod's sandbox, nor recover its network after a restart. " +
 			"The agent never removes an entry: the namespace of a live VM usually shows no process, and no pod.",
-		Reasons:  []check.Reason{entryDead, entryCovered, entryMisread},
-		Gauges:   []*check.Gauge{netnsCount},
-		After:    []string{"netns.dir"},
-		Requires: profile.Virtlet,
-		Live:     true,
-		Inspect:  func(ctx context.Context) check.Result { return inspectEntries(ctx, e.Host) },
+		Reasons:   []check.Reason{entryDead, entryCovered, entryMisread},
+		Gauges:    []*check.Gauge{netnsCount},
+		After:     []string{"netns.dir"},
+		Requires:  profile.Virtlet,
+		Live:      true,
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectEntries(ctx, e.Host) },
 	}
 }
 

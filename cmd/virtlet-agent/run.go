@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/validate/content"
@@ -37,8 +38,12 @@ and leaves the Node as it is.`,
 			// Waking a second core costs more than a short pass gains from it, and
 			// the compression of a log should take no more than one from the VMs.
 			runtime.GOMAXPROCS(1)
+			var sweep time.Duration
+			if !flags.Given("interval") {
+				sweep = 5 * time.Minute
+			}
 			return agent.Run(cmd.Context(), n.Env, n.selection, agent.Options{
-				Interval: n.Interval, Heartbeat: n.Heartbeat, HTTPAddress: n.HTTPAddress, Taint: n.Taint, Version: version,
+				Interval: n.Interval, Sweep: sweep, Heartbeat: n.Heartbeat, HTTPAddress: n.HTTPAddress, Taint: n.Taint, Version: version,
 				ConfigFile: flags.Path(), Reload: n.catalog.Reloader(flags),
 			})
 		},

@@ -59,7 +59,10 @@ const (
 )
 
 // A proxy is a running criproxy.
-type proxy struct{ listen, connect string }
+type proxy struct {
+	pid             int
+	listen, connect string
+}
 
 // serves reports whether one of kubelet's endpoints is the proxy's socket.
 func (p proxy) serves(h *host.Host, k *kubelet.Kubelet, endpoint string) bool {
@@ -100,6 +103,7 @@ func inspectProxy(ctx context.Context, e *env.Env, k *kubelet.Kubelet) check.Res
 		endpoint := runtimeEndpoint(k.Flags, config)
 		p = proxies[max(0, slices.IndexFunc(proxies, func(p proxy) bool { return p.serves(e.Host, k, endpoint) }))]
 	}
+	e.WatchProcess(ctx, p.pid)
 
 	runtimes := strings.Split(p.connect, ",")
 	var own check.Result
@@ -168,7 +172,7 @@ func findProxies(ctx context.Context, h *host.Host) ([]proxy, error) {
 		}
 		if len(args) > 0 {
 			flags := kubelet.ParseFlags(args[1:])
-			proxies = append(proxies, proxy{cmp.Or(flags.Get("listen"), defaultListen), cmp.Or(flags.Get("connect"), defaultConnect)})
+			proxies = append(proxies, proxy{p.PID, cmp.Or(flags.Get("listen"), defaultListen), cmp.Or(flags.Get("connect"), defaultConnect)})
 		}
 	}
 	return proxies, nil

@@ -76,7 +76,7 @@ func virtletCheck(e *env.Env) *check.Check {
 			if answer.Status == check.StatusOK && virtlet.name != "virtlet" {
 				answer = notVirtlet.Found("%s", answer.Message)
 			}
-			vms := inspectProcfile(e.Host, virtlet.api)
+			vms := inspectProcfile(ctx, e, virtlet.api)
 			findings := []check.Result{answer, vms}
 			// Like the procfile, the socket came with Virtlet 0.9.
 			if answer.Status == check.StatusOK && vms.Reason != procfileMissing.Name {
@@ -109,8 +109,8 @@ func inspectTapServer(ctx context.Context, e *env.Env) check.Result {
 }
 
 // inspectProcfile takes the CRI that Virtlet answered in, if it did, as a sign of its age.
-func inspectProcfile(h *host.Host, spoken api) check.Result {
-	data, err := h.ReadFile(procfile, procfileLimit)
+func inspectProcfile(ctx context.Context, e *env.Env, spoken api) check.Result {
+	data, err := e.Host.ReadFile(procfile, procfileLimit)
 	switch {
 	case errors.Is(err, fs.ErrNotExist) && spoken == api{}:
 		return check.Skip("%s is missing", procfile)
@@ -127,12 +127,13 @@ func inspectProcfile(h *host.Host, spoken api) check.Result {
 	if _, err := fmt.Sscan(string(data), &named.pid, &named.started); err != nil {
 		return procfileStale.Found("%s does not hold a PID and a start time", procfile)
 	}
-	live, err := identify(h.Process(named.pid))
+	live, err := identify(e.Host.Process(named.pid))
 	if err != nil {
 		return check.CannotLook(err)
 	}
 	if live != named {
 		return procfileStale.Found("the process that %s names has exited", procfile)
 	}
+	e.WatchProcess(ctx, live.pid)
 	return check.OK("vms.procfile names process %d", live.pid)
 }

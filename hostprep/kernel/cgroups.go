@@ -45,10 +45,11 @@ func cgroups(e *env.Env) *check.Check {
 		Why: "libvirt refuses to start a VM whose CPU shares, pinning or limits it cannot apply. It uses cpu, " +
 			"cpuacct, cpuset, memory, devices and blkio, or what replaces them in cgroup v2. " +
 			"KubeVirt does without cpuacct and blkio.",
-		Reasons: []check.Reason{noCPUController, controllerMissing},
-		Wake:    check.Wake{Mounts: true},
-		Live:    true,
-		Inspect: func(ctx context.Context) check.Result { return inspectCgroups(ctx, e) },
+		Reasons:   []check.Reason{noCPUController, controllerMissing},
+		Wake:      check.Wake{Mounts: true},
+		Live:      true,
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectCgroups(ctx, e) },
 	}
 }
 

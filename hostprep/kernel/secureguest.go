@@ -32,10 +32,11 @@ func secureGuests(e *env.Env) *check.Check {
 		Passes: "secure guests (AMD SEV, Intel TDX) are available, if the kernel was told to offer them",
 		Why: "Only VMs that ask for encrypted memory need them, " +
 			"so on other nodes the check just says whether they are there.",
-		Reasons: []check.Reason{secureGuestsOff},
-		After:   []string{"kvm.device"},
-		Live:    true,
-		Inspect: func(context.Context) check.Result { return inspectSecureGuests(e) },
+		Reasons:   []check.Reason{secureGuestsOff},
+		After:     []string{"kvm.device"},
+		Live:      true,
+		SlowSweep: true,
+		Inspect:   func(context.Context) check.Result { return inspectSecureGuests(e) },
 	}
 }
 

@@ -46,12 +46,13 @@ func kvmAccess(e *env.Env) *check.Check {
 			"or else QEMU's group. Where /dev has no ACLs and the device is root's, that user becomes its owner.",
 		Reasons: []check.Reason{accessDenied, accessUnproven, accessTemporary, userUnknown},
 		// An ordinary user cannot pass kvm.device, but can still read the node's permissions.
-		After:    []string{"kvm.device"},
-		Requires: profile.Libvirt, // virt-handler gives each pod a device node of its own
-		Live:     true,
-		Prepare:  true,
-		Wake:     check.Wake{Paths: check.Paths(kvm.Path)},
-		Inspect:  unlessEmulated(e, func(ctx context.Context) check.Result { return inspectAccess(ctx, e) }),
+		After:     []string{"kvm.device"},
+		Requires:  profile.Libvirt, // virt-handler gives each pod a device node of its own
+		Live:      true,
+		Prepare:   true,
+		Wake:      check.Wake{Paths: check.Paths(kvm.Path)},
+		SlowSweep: true,
+		Inspect:   unlessEmulated(e, func(ctx context.Context) check.Result { return inspectAccess(ctx, e) }),
 	}
 }
 

@@ -62,8 +62,9 @@ func kvmDevice(e *env.Env) *check.Check {
 		Repair:  "Loads kvm_intel or kvm_amd with the host's modprobe, and makes the device node.",
 		Reasons: []check.Reason{noCPUSupport, disabledInFirmware, moduleNotLoaded, nodeMissing, rivalHypervisor, cannotCreateVM},
 		Live:    true, Prepare: true, Blocks: true,
-		Wake:    check.Wake{Paths: check.Paths(kvm.Path)},
-		Inspect: unlessEmulated(e, func(context.Context) check.Result { return inspectDevice(e, processor, probe) }),
+		Wake:      check.Wake{Paths: check.Paths(kvm.Path)},
+		SlowSweep: true,
+		Inspect:   unlessEmulated(e, func(context.Context) check.Result { return inspectDevice(e, processor, probe) }),
 	}
 }
 

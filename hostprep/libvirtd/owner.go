@@ -48,11 +48,12 @@ func owner(e *env.Env) *check.Check {
 		Why: "A second daemon on the same directories takes over the sockets, or fails on the first one's lock, " +
 			"and each can stop the other's VMs. " +
 			"The usual cause is the distribution's libvirt package on a node whose libvirtd belongs in a pod.",
-		Reasons:  []check.Reason{daemonsCompete, hostDaemon, hostSocket, straySocket},
-		Requires: profile.Libvirt,
-		Live:     true,
-		Wake:     check.Wake{Paths: daemonPaths(e)},
-		Inspect:  func(ctx context.Context) check.Result { return inspectOwner(ctx, e) },
+		Reasons:   []check.Reason{daemonsCompete, hostDaemon, hostSocket, straySocket},
+		Requires:  profile.Libvirt,
+		Live:      true,
+		Wake:      check.Wake{Paths: daemonPaths(e)},
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectOwner(ctx, e) },
 	}
 }
 

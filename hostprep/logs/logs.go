@@ -54,8 +54,9 @@ func Checks(e *env.Env) []*check.Check {
 		After:      []string{"logs.dirs"},
 		Thresholds: []*check.Threshold{pruneAfter, readerLag},
 		Requires:   profile.Libvirt, Upkeep: true,
-		Wake:    check.Wake{Signal: k.trigger.signal},
-		Inspect: k.inspect,
+		Wake:      check.Wake{Signal: k.trigger.signal},
+		SlowSweep: true,
+		Inspect:   k.inspect,
 	}}
 }
 

@@ -42,8 +42,9 @@ func survival(e *env.Env) *check.Check {
 		Reasons:  []check.Reason{inPodCgroup, inPodPIDs},
 		Gauges:   []*check.Gauge{exposedGauge},
 		Requires: profile.Libvirt, Live: true,
-		Wake:    check.Wake{Paths: check.Paths(libvirt.StateDir)},
-		Inspect: func(ctx context.Context) check.Result { return inspectSurvival(ctx, e) },
+		Wake:      check.Wake{Paths: check.Paths(libvirt.StateDir)},
+		SlowSweep: true,
+		Inspect:   func(ctx context.Context) check.Result { return inspectSurvival(ctx, e) },
 	}
 }
 

@@ -57,6 +57,9 @@ type Check struct {
 	Grace time.Duration
 	// Period, if set, takes the place of the interval. It may be longer.
 	Period time.Duration
+	// SlowSweep is for a check that changes wake, or whose findings can wait for minutes. While it passes, it runs
+	// only at the slow sweep, unless the user has chosen an interval.
+	SlowSweep bool
 	// Wake says what else makes the run command look again. A change of a Fact that Inspect has read does so too.
 	Wake Wake
 

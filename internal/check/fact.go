@@ -16,6 +16,9 @@ func WithReader(ctx context.Context, note func(context.Context, *Fact)) context.
 	return context.WithValue(ctx, readerKey{}, note)
 }
 
+// Watching reports whether a change of a fact would run the calling check again.
+func Watching(ctx context.Context) bool { return ctx.Value(readerKey{}) != nil }
+
 // Read says that the caller is about to read the fact.
 func (f *Fact) Read(ctx context.Context) {
 	if note, ok := ctx.Value(readerKey{}).(func(context.Context, *Fact)); ok {

@@ -18,6 +18,7 @@ type Facts struct {
 	settingsFacts
 	kubeletFacts
 	libvirtFacts
+	exitFacts
 	filesFacts
 
 	apiMu sync.Mutex
@@ -27,6 +28,7 @@ type Facts struct {
 // New reads nothing yet. Without useLibvirt, no reading connects to libvirt.
 func New(h *host.Host, options *config.Options, useLibvirt bool) *Facts {
 	f := &Facts{host: h, options: options}
+	f.exited.open()
 	f.openLibvirt(useLibvirt)
 	f.openFiles()
 	return f

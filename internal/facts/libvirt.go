@@ -28,10 +28,15 @@ type libvirtFacts struct {
 	lastQEMUUser atomic.Pointer[User]
 }
 
-// A signalledFact is a fact whose changes libvirt announces.
+// A signalledFact is a fact whose changes are announced.
 type signalledFact struct {
 	check.Fact
 	changed chan struct{}
+}
+
+func (s *signalledFact) open() {
+	s.changed = make(chan struct{}, 1)
+	s.Wake.Signal = s.changed
 }
 
 func (s *signalledFact) signal() {
@@ -72,8 +77,7 @@ func (f *Facts) openLibvirt(connect bool) {
 		libvirt.NetworkChanged: &f.networks.signalledFact,
 	}
 	for _, fact := range facts {
-		fact.changed = make(chan struct{}, 1)
-		fact.Wake.Signal = fact.changed
+		fact.open()
 	}
 	f.daemon.Wake.Paths = f.Libvirt.Paths
 

@@ -83,10 +83,11 @@ func configCheck(e *env.Env) *check.Check {
 			"and says of the others only a line in its own log.",
 		Reasons: []check.Reason{noConfig, configInvalid, configPassedOver, pluginMissing, fileMissing, versionUnsupported,
 			versionDoubtful, nameInvalid},
-		Requires: profile.Virtlet,
-		After:    []string{"config.file"},
-		Wake:     check.Wake{Paths: func(ctx context.Context) []string { return watched(ctx, e) }},
-		Inspect:  (&configInspector{env: e}).inspect,
+		Requires:  profile.Virtlet,
+		After:     []string{"config.file"},
+		Wake:      check.Wake{Paths: func(ctx context.Context) []string { return watched(ctx, e) }},
+		SlowSweep: true,
+		Inspect:   (&configInspector{env: e}).inspect,
 	}
 }
 

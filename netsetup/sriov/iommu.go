@@ -44,12 +44,13 @@ func (n *node) iommuCheck() *check.Check {
 		Why: "Without them no VF can be given to a VM, and the error that results names neither. " +
 			"A node that has no VFs, and is not asked for any, only warns. With SR-IOV off, the check just tells the IOMMU's state. " +
 			"In the profile kubevirt, it warns wherever a device is set aside for VMs.",
-		Repair:  "Loads vfio-pci.",
-		Reasons: []check.Reason{iommuOffInFirmware, iommuOffInKernel, iommuNotStarted, vfioNotLoaded},
-		After:   []string{"config.file"},
-		Prepare: true,
-		Live:    true,
-		Inspect: n.inspectIOMMU,
+		Repair:    "Loads vfio-pci.",
+		Reasons:   []check.Reason{iommuOffInFirmware, iommuOffInKernel, iommuNotStarted, vfioNotLoaded},
+		After:     []string{"config.file"},
+		Prepare:   true,
+		Live:      true,
+		SlowSweep: true,
+		Inspect:   n.inspectIOMMU,
 	}
 }
 

@@ -110,9 +110,8 @@ func number(t testing.TB, text string) float64 {
 	return value
 }
 
-// grow adds a usual node's load: 100 domains with their disks, 1,000 mounts,
-// 1,000 log files, 500 processes and 100 network namespaces.
-func (r *readyNode) grow(batch int) {
+// defineDomains adds 100 domains, each with its disk and ten logs.
+func (r *readyNode) defineDomains(batch int) {
 	r.node.Env(fmt.Sprint("b=", batch)).Sh(`
 		cd /tmp; mkdir -p load/$b /var/lib/virtlet/images/data /var/lib/virtlet/images/links
 		base=/var/lib/virtlet/images/data/$(echo $b | sha256sum | cut -c1-64)
@@ -124,12 +123,16 @@ func (r *readyNode) grow(batch int) {
 			for j in 1 2 3 4 5 6 7 8 9; do echo line >/var/log/libvirt/qemu/$name-$j.log; done
 			echo line >/var/log/libvirt/qemu/$name.log
 			echo "define load/$name.xml" >&3
-			echo "netns add $name" >&4
-		done 3>defines 4>namespaces
-		virsh -q -c qemu:///system "$(tr '\n' ';' <defines)"
-		ip -batch namespaces
+		done 3>defines
+		virsh -q -c qemu:///system "$(tr '\n' ';' <defines)"`)
+}
 
-		cd load/$b; mount -t tmpfs load .; cd ../$b; mount --make-private .
+// grow adds a usual node's load: those domains, 1,000 mounts, 500 processes and 100 network namespaces.
+func (r *readyNode) grow(batch int) {
+	r.defineDomains(batch)
+	r.node.Env(fmt.Sprint("b=", batch)).Sh(`
+		seq -f "netns add vm-$b-%g" 100 | ip -batch -
+		cd /tmp/load/$b; mount -t tmpfs load .; cd ../$b; mount --make-private .
 		mkdir one; for i in $(seq 10); do mkdir one/$i; mount -t tmpfs load one/$i; done
 		for i in $(seq 90); do mkdir $i; mount --rbind one $i; done
 		for i in $(seq 500); do busybox sleep 36000 >/dev/null 2>&1 & done`)

@@ -29,14 +29,29 @@ func TestAnOrdinaryNodeShowsNoFault(t *testing.T) {
 
 func BenchmarkCommands(b *testing.B) {
 	r := newReadyNode(b)
-	times := timeCommands(b, r.sh, 600, "virt-host-validate qemu", "virtlet-agent check", "virtlet-agent prepare", "virtlet-agent version",
-		"virtlet-agent check --profile libvirt", "virtlet-agent prepare --kubeconfig "+r.kubeconfig)
-	for i, name := range []string{"peer", "check", "prepare", "start", "check-libvirt", "prepare-api"} {
-		times[i].report(b, name)
+	r.node.InstallLastRelease()
+	const release = lab.LastReleaseDir + "/virtlet-agent"
+	measure := func(commands ...[2]string) {
+		lines := []string{"virt-host-validate qemu"}
+		for _, c := range commands {
+			lines = append(lines, c[1])
+		}
+		times := timeCommands(b, r.sh, 150, lines...)
+		times[0].report(b, "peer")
+		for i, c := range commands {
+			times[i+1].report(b, c[0])
+			b.ReportMetric(times[i+1].cpu/times[0].cpu, c[0]+"/peer-cpu")
+		}
 	}
-	b.ReportMetric(times[1].cpu/times[0].cpu, "check/peer-cpu")
-	b.ReportMetric(times[1].wall/times[0].wall, "check/peer-wall")
-	b.ReportMetric(times[2].cpu/times[0].cpu, "prepare/peer-cpu")
+	measure([][2]string{
+		{"start", "virtlet-agent version"}, {"check", "virtlet-agent check"}, {"release-check", release + " check"},
+		{"prepare", "virtlet-agent prepare"}, {"prepare-api", "virtlet-agent prepare --kubeconfig " + r.kubeconfig},
+	}...)
+	r.sh.Must(release, "prepare") // or it would install its own driver in each round
+	measure([2]string{"release-prepare", release + " prepare"})
+	r.node.Virsh("destroy guest; undefine guest")
+	measure([2]string{"check-libvirt", "virtlet-agent check --profile libvirt"},
+		[2]string{"release-check-libvirt", release + " check --profile libvirt"})
 }
 
 // BenchmarkKubeletVersion is what a real kubelet adds to check, over the stand-in of the other benchmarks.
@@ -61,27 +76,40 @@ func BenchmarkDriver(b *testing.B) {
 	b.ReportMetric(number(b, n.Must("stat", "-c%s", shippedDriver))/1e6, "MB")
 }
 
+// BenchmarkRunAtRest runs this agent and the last release's side by side, under two profiles, each for a Node of its own.
 func BenchmarkRunAtRest(b *testing.B) {
-	const warmUp, window = time.Minute, 15 * time.Minute
+	// The window holds one slow sweep, and on average one heartbeat.
+	const warmUp, window = 20 * time.Second, 5 * time.Minute
 	r := newReadyNode(b)
-	a := r.startAgent()
-	r.await(runReady, corev1.ConditionTrue)
-	// Fields 14 to 17 are the ticks of the process and of its children, at 10 ms each.
-	cpuMillis := func() float64 {
-		return number(b, r.sh.Sh(fmt.Sprintf("awk '{print ($14+$15+$16+$17)*10}' /proc/%d/stat", a.PID)))
+	r.defineDomains(1)
+	agents := map[string]*runAgent{}
+	for release, sh := range map[string]*lab.Shell{"": r.sh, "release-": r.sh.InstallLastRelease()} {
+		for _, profile := range []string{"virtlet", "libvirt"} {
+			name := release + profile
+			r.api.CreateNode(name)
+			agents[name] = runStartWithDefaults(r.node, sh, "--profile", profile, "--node-name", name,
+				"--kubeconfig", r.api.UserKubeconfig(name, "agents"))
+		}
 	}
 	time.Sleep(warmUp)
-	cpu, requests := cpuMillis(), len(r.api.Requests(r.name))
-	var resident, private float64
-	for range window / time.Minute {
-		time.Sleep(time.Minute)
-		resident, private = max(resident, r.mebibytes(a, "VmRSS")), max(private, r.mebibytes(a, "RssAnon"))
+	cpu, requests := map[string]float64{}, map[string]int{}
+	for name, a := range agents {
+		cpu[name], requests[name] = cpuMillis(b, r.sh, a.PID), len(r.api.Requests(name))
 	}
+	time.Sleep(window)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric((cpuMillis()-cpu)/window.Minutes(), "cpu-ms/minute")
-	b.ReportMetric(float64(len(r.api.Requests(r.name))-requests)/window.Hours(), "requests/hour")
-	b.ReportMetric(resident, "resident-MiB")
-	b.ReportMetric(private, "private-MiB")
+	for name, a := range agents {
+		b.ReportMetric((cpuMillis(b, r.sh, a.PID)-cpu[name])/window.Minutes(), name+"-cpu-ms/minute")
+		b.ReportMetric(float64(len(r.api.Requests(name))-requests[name])/window.Hours(), name+"-requests/hour")
+		b.ReportMetric(r.mebibytes(a, "VmRSS"), name+"-resident-MiB")
+		b.ReportMetric(r.mebibytes(a, "RssAnon"), name+"-private-MiB")
+	}
+}
+
+// cpuMillis is the CPU time of a process's threads, in nanoseconds at the source, and of the children that it has reaped.
+func cpuMillis(t testing.TB, sh *lab.Shell, pid int) float64 {
+	return number(t, sh.Sh(fmt.Sprintf(`cd /proc/%d
+		awk 'FILENAME == "stat" {ms += ($16 + $17) * 10; next} {ms += $1 / 1e6} END {printf "%%f", ms}' stat task/*/schedstat`, pid)))
 }
 
 func BenchmarkScale(b *testing.B) {

@@ -287,6 +287,19 @@ func TestEachBrokenLinkOfTheCRIChainIsNamed(t *testing.T) {
 		c.Agent("check", "--only="+criProxy).Want(t, criProxy, lab.Fail, "PrimaryRuntimeNotAnswering", "gets no answer")
 	})
 
+	run("run sees at once that the proxy or the container vms has died", func(t *testing.T, c criChain) {
+		c.kubelet("v1.14.1", criRemote)
+		proxy, vms := c.start("criproxy", criConnect), c.vms()
+		c.serve("/run/criproxy.sock", "runtime.v1alpha2", "containerd")
+		c.serve("/run/virtlet.sock", "runtime.v1alpha2", "virtlet")
+		a := runStart(n, c.Shell, "--only=runtime", runPatient)
+		for id, process := range map[string]*lab.Proc{criProxy: proxy, criVirtlet: vms} {
+			a.awaitStatus(id, lab.OK)
+			process.Kill()
+			a.awaitStatus(id, lab.Fail)
+		}
+	})
+
 	run("Virtlet's faults are told apart", func(t *testing.T, c criChain) {
 		c.kubelet("v1.14.1", criRemote)
 		c.check().Want(t, criVirtlet, lab.Fail, "VirtletNotAnswering", "/run/virtlet.sock is missing")

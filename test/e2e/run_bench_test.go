@@ -14,6 +14,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"virtlet-agent/agent/publish"
 	"virtlet-agent/internal/check"
@@ -72,7 +73,34 @@ func runBenchmarkFault(b *testing.B, r *readyNode, kind corev1.NodeConditionType
 
 func BenchmarkLibvirtdDeathToCondition(b *testing.B) {
 	r := newReadyNode(b)
-	runBenchmarkFault(b, r, "LibvirtProblem", func() { r.libvirtd.Signal(syscall.SIGKILL) }, r.startLibvirtd)
+	kill := func() { r.libvirtd.Signal(syscall.SIGKILL) }
+	client := runAdmin(b, r.api)
+	// The floor is one patch from a client that is already connected.
+	patch := func() {
+		body := `{"status":{"conditions":[{"type":"LibvirtProblem","status":"True"}]}}`
+		err := client.REST().Patch(types.StrategicMergePatchType).AbsPath("/api/v1/nodes", r.name, "status").
+			Body([]byte(body)).Do(b.Context()).Error()
+		if err != nil {
+			b.Fatal(err)
+		}
+	}
+	shells := map[string]*lab.Shell{"": r.sh, "release-": r.sh.InstallLastRelease()}
+	times := map[string][]time.Duration{}
+	for range b.N * runRounds / 4 {
+		for name, sh := range shells {
+			a := runStartWithDefaults(r.node, sh, "--kubeconfig", r.kubeconfig)
+			r.await(runReady, corev1.ConditionTrue)
+			times[name] = append(times[name], runTimeFault(r.runSite, "LibvirtProblem", kill))
+			a.stop(b)
+			r.startLibvirtd()
+			r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
+		}
+		times["floor-"] = append(times["floor-"], runTimeFault(r.runSite, "LibvirtProblem", patch))
+		r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
+	}
+	for name, samples := range times {
+		runReportTimes(b, name, samples)
+	}
 }
 
 func BenchmarkFileFaultToCondition(b *testing.B) {

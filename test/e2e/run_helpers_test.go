@@ -69,10 +69,14 @@ type runAgent struct {
 // runStart returns when the first pass is done. The interval is so long that
 // only events can explain what the agent does afterwards.
 func runStart(n *lab.Node, sh *lab.Shell, args ...string) *runAgent {
+	return runStartWithDefaults(n, sh, append([]string{"--interval=24h"}, args...)...)
+}
+
+func runStartWithDefaults(n *lab.Node, sh *lab.Shell, args ...string) *runAgent {
 	port := 21000 + runPorts.Add(1)
 	a := &runAgent{node: n, url: fmt.Sprintf("http://%s:%d", lab.NodeIP, port)}
 	address := fmt.Sprintf("--http-address=[%s]:%d", lab.NodeIP, port) // as the manifests make it
-	a.Proc = sh.Start(slices.Concat([]string{"virtlet-agent", "run", "--interval=24h", address}, args)...)
+	a.Proc = sh.Start(slices.Concat([]string{"virtlet-agent", "run", address}, args)...)
 	a.Await("the first pass", func() bool { return a.answers("/readyz") })
 	return a
 }

@@ -20,7 +20,9 @@ type Config struct {
 	Host      check.Host
 	// Interval is the longest that a check without a period of its own goes without running.
 	Interval time.Duration
-	Watcher  *watch.Watcher
+	// Sweep, if it is longer, takes the place of Interval for a check that does not apply, or that has SlowSweep and passes.
+	Sweep   time.Duration
+	Watcher *watch.Watcher
 
 	// Report gets each result that counts, one at a time. It must not block.
 	Report func(check.Result)
@@ -72,7 +74,7 @@ func (l *Loop) Select(selection check.Selection, switched func()) {
 			if i := slices.IndexFunc(before, func(t *task) bool { return t.id == c.ID }); i >= 0 {
 				t = before[i]
 			}
-			t.every, t.ownPeriod, t.follows = c.Period, c.Period > 0, nil
+			t.every, t.ownPeriod, t.slowSweep, t.follows = c.Period, c.Period > 0, c.SlowSweep, nil
 			t.dueBy(now)
 			l.tasks = append(l.tasks, t)
 			l.subscribe(t, c)
@@ -101,14 +103,17 @@ func (l *Loop) Run(ctx context.Context) {
 	var wg sync.WaitGroup
 	defer close(l.stopped)
 	timer := time.NewTimer(0)
-	var sweep time.Time
+	var sweep, slowSweep time.Time
 	for ctx.Err() == nil {
 		// All checks are swept together, so that they share what they read.
-		all := !time.Now().Before(sweep)
-		if all {
-			sweep = time.Now().Add(l.config.Interval)
+		swept := func(*task) bool { return false }
+		if now := time.Now(); !now.Before(sweep) {
+			sweep, swept = now.Add(l.config.Interval), (*task).polled
+			if !now.Before(slowSweep) {
+				slowSweep, swept = now.Add(l.config.Sweep), func(*task) bool { return true }
+			}
 		}
-		p, next := l.take(all, sweep)
+		p, next := l.take(swept, sweep)
 		if len(p.ids) > 0 {
 			wg.Go(func() { l.runPass(ctx, p) })
 		}
@@ -132,14 +137,14 @@ type pass struct {
 }
 
 // take starts the tasks that are due, and says when the next is, but no later than limit.
-func (l *Loop) take(all bool, limit time.Time) (p pass, next time.Time) {
+func (l *Loop) take(swept func(*task) bool, limit time.Time) (p pass, next time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	now, next := time.Now(), limit
 	for _, t := range l.tasks {
 		switch {
 		case t.pass != 0:
-		case all && !t.ownPeriod || !t.due.IsZero() && t.due.Sub(now) <= together:
+		case swept(t) && !t.ownPeriod || !t.due.IsZero() && t.due.Sub(now) <= together:
 			p.ids = append(p.ids, t.id)
 			t.start(l.passes+1, now)
 		case !t.due.IsZero() && t.due.Before(next):

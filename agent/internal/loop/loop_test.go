@@ -52,11 +52,11 @@ type harness struct {
 	reports []string
 }
 
-// start runs a loop with an interval of an hour and a deadline of 3 s.
+// start runs a loop with an interval of an hour, a slow sweep every fourth, and a deadline of 3 s.
 func start(t *testing.T, selection check.Selection) *harness {
 	h, began := &harness{t: t}, time.Now()
 	h.Loop = New(Config{
-		Selection: selection, Timeout: 3 * time.Second, Interval: time.Hour,
+		Selection: selection, Timeout: 3 * time.Second, Interval: time.Hour, Sweep: 4 * time.Hour,
 		Host: idleHost{},
 		Report: func(r check.Result) {
 			h.mu.Lock()
@@ -104,6 +104,19 @@ func TestChecksRunAtTheIntervalOrTheirOwnPeriod(t *testing.T) {
 		h := start(t, checks(slow, quick))
 		time.Sleep(61 * time.Minute)
 		h.want("0s a.slow ok", "0s a.quick ok", "25m0s a.quick ok", "50m0s a.quick ok", "1h0m0s a.quick ok", "1h0m0s a.slow ok")
+	})
+}
+
+func TestTheSlowSweepIsForChecksThatAskForItWhileTheyPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		polled, swept, failing := newProbe("a.polled"), newProbe("a.swept"), newProbe("a.failing")
+		swept.SlowSweep, failing.SlowSweep = true, true
+		failing.failing.Store(true)
+		start(t, checks(polled, swept, failing))
+		time.Sleep(8*time.Hour + time.Minute)
+		if got := []int32{polled.looks.Load(), swept.looks.Load(), failing.looks.Load()}; !slices.Equal(got, []int32{9, 3, 9}) {
+			t.Errorf("the checks ran %v times", got)
+		}
 	})
 }
 

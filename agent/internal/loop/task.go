@@ -28,6 +28,7 @@ type task struct {
 	every time.Duration
 	// ownPeriod keeps the check out of the sweep at each interval.
 	ownPeriod bool
+	slowSweep bool
 	// follows are the checks whose change of status makes this one run again.
 	follows []string
 
@@ -53,6 +54,11 @@ func newTask(c *check.Check) *task {
 		urgent: allowance{limiter: rate.NewLimiter(rate.Every(urgentEvery), urgentBurst)},
 		idle:   allowance{limiter: rate.NewLimiter(rate.Every(idleEvery), idleBurst)},
 	}
+}
+
+// polled reports whether the task runs at each interval. What ends a fault is not always watched.
+func (t *task) polled() bool {
+	return t.status.Troubled() || !t.slowSweep && t.status != check.StatusSkip
 }
 
 // wake asks for a run after delay, or as much later as the allowance demands.
