@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -87,6 +88,9 @@ func run(ctx context.Context, h *host.Host, s config.Site, fault check.Reason) c
 		Env: []string{string(config.VariableOf("skip")) + "=" + Group},
 	})
 	message := oneLine(out.Stdout)
+	if start, ok := errors.AsType[*fs.PathError](err); ok && start.Op == "fork/exec" {
+		return undecided.Found("%s could not start: %s", program, whyNotStarted(start.Err))
+	}
 	exit, exited := errors.AsType[*exec.ExitError](err)
 	switch {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay): // a child that left the group still holds the output
@@ -100,6 +104,19 @@ func run(ctx context.Context, h *host.Host, s config.Site, fault check.Reason) c
 		message = ": " + message
 	}
 	return undecided.Found("%s: %v%s", program, err, message)
+}
+
+// whyNotStarted explains the kernel's error for a program that exists.
+func whyNotStarted(err error) string {
+	switch {
+	case errors.Is(err, syscall.ENOEXEC):
+		return "it is neither a program for this machine nor a script that begins with #!"
+	case errors.Is(err, syscall.ENOENT):
+		return "its interpreter does not exist, or its #! line has a Windows line end"
+	case errors.Is(err, syscall.EACCES):
+		return "it is not executable, or its file system is mounted noexec"
+	}
+	return err.Error()
 }
 
 // inlineOption matches, for each interpreter, the option after which it runs no script file.

@@ -37,11 +37,15 @@ func TestSiteChecksSpeakTheProtocolOfNodeProblemDetector(t *testing.T) {
 		"hung":      `sleep 7002 & sleep 7003`,
 		"foreign":   `touch /tmp/ran`,
 		"writable":  `touch /tmp/ran`,
+		"windows":   `true`,
+		"bare":      `true`,
+		"text":      `true`,
 	})+`- {name: absent, command: /opt/site/absent}
 - {name: script, command: [/bin/sh, /opt/site/foreign]}
 - {name: linked, command: /opt/open/link}
 `)
 	n.Sh(`sed -i '/name: hung/s/2m/1s/' ` + siteConfig + `
+		sed -i 's/$/\r/' /opt/site/windows; sed -i 1d /opt/site/bare; chmod 644 /opt/site/text
 		chown 1000 /opt/site/foreign; chmod g+w /opt/site/writable; mkdir -m 777 /opt/open; ln -s /opt/site/good /opt/open/link`)
 
 	r := n.Env("CEPH_CINDER_KEYRING=hunter2").Agent("check", "--only", "site", runPatient)
@@ -59,6 +63,9 @@ func TestSiteChecksSpeakTheProtocolOfNodeProblemDetector(t *testing.T) {
 		"recursive": {lab.OK, "", "1 ok"},
 		"hung":      {lab.Unknown, "SiteCheckUndecided", "/opt/site/hung: killed after 1s"},
 		"absent":    {lab.Unknown, "SiteCheckUndecided", "/opt/site/absent does not exist on the host"},
+		"windows":   {lab.Unknown, "SiteCheckUndecided", "/opt/site/windows could not start: its interpreter does not exist, or its #! line has a Windows line end"},
+		"bare":      {lab.Unknown, "SiteCheckUndecided", "/opt/site/bare could not start: it is neither a program for this machine nor a script that begins with #!"},
+		"text":      {lab.Unknown, "SiteCheckUndecided", "/opt/site/text could not start: it is not executable, or its file system is mounted noexec"},
 		"foreign":   {lab.Unknown, "SiteCheckRefused", "/opt/site/foreign is not safe to run: /opt/site/foreign belongs to user 1000"},
 		"script":    {lab.Unknown, "SiteCheckRefused", "/opt/site/foreign is not safe to run: /opt/site/foreign belongs to user 1000"},
 		"writable":  {lab.Unknown, "SiteCheckRefused", "/opt/site/writable is not safe to run: /opt/site/writable has mode 0775, so others than its owner can write to it"},
