@@ -106,7 +106,7 @@ var traits = []trait{
 	{"V", "only in the profile virtlet", func(c *check.Check) bool { return c.Requires&profile.Virtlet != 0 }},
 	{"P", "a part of prepare", func(c *check.Check) bool { return c.Prepare }},
 	{"B", "decides the exit status of prepare", func(c *check.Check) bool { return c.Blocks }},
-	{"W", "never fails, unless its page names a profile in which it does", func(c *check.Check) bool { return !c.CanFail() }},
+	{"W", "never fails (but for net.vhost under the profile kubevirt)", func(c *check.Check) bool { return !c.CanFail() }},
 	{"R", "only in run", func(c *check.Check) bool { return c.RunOnly }},
 	{"D", "only with check --deep", func(c *check.Check) bool { return c.Deep }},
 }

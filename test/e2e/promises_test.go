@@ -64,7 +64,7 @@ func exportedNames(t *testing.T, root string) (names []string) {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && slices.Contains([]string{"internal", "cmd", "test", ".git"}, entry.Name()):
+		case entry.IsDir() && slices.Contains([]string{"internal", "cmd", ".git"}, entry.Name()):
 			return fs.SkipDir
 		case filepath.Ext(path) != ".go" || strings.HasSuffix(path, "_test.go"):
 			return nil
