@@ -60,6 +60,8 @@ func generated(t *testing.T, args ...string) (pod corev1.PodSpec, permissions []
 		switch object := object.(type) {
 		case *appsv1.DaemonSet:
 			pod = object.Spec.Template.Spec
+		case *appsv1.Deployment:
+			pod = object.Spec.Template.Spec
 		case *rbacv1.ClusterRole:
 			grant("", object.Rules)
 		case *rbacv1.Role:

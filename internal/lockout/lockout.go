@@ -43,24 +43,26 @@ func KeptOut(node *kube.Node, all []kube.DaemonSet, libvirtInPod bool) []string 
 // Missing says what a Node's conditions do not about the pods that it may lack.
 type Missing struct {
 	LibvirtInPod bool
-	// Agent is for an agent that is silent, and Network for a kubelet that is not Ready, as without a CNI plugin.
-	Agent, Network bool
+	// Agent and Libvirt are for an agent that is silent, and so would not report that libvirt's pod has gone.
+	Agent, Libvirt bool
+	// Network is for a kubelet that is not Ready, as without a CNI plugin.
+	Network bool
 }
 
 // KeptOut is the function of that name, with these pods too.
 func (m Missing) KeptOut(node *kube.Node, all []kube.DaemonSet) []string {
-	m.Network = m.Network || needsCNIPod(node)
-	return m.intolerant(filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) }), NeedsLibvirtPod(node))
+	m.Libvirt, m.Network = m.Libvirt || NeedsLibvirtPod(node), m.Network || needsCNIPod(node)
+	return m.intolerant(filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) }))
 }
 
 // NeedToleration returns the DaemonSets that the taint could keep out during some fault, on whatever Node.
 func NeedToleration(all []kube.DaemonSet) []string {
-	return Missing{Agent: true, Network: true}.intolerant(all, true)
+	return Missing{Agent: true, Libvirt: true, Network: true}.intolerant(all)
 }
 
-func (m Missing) intolerant(here []kube.DaemonSet, libvirt bool) (names []string) {
+func (m Missing) intolerant(here []kube.DaemonSet) (names []string) {
 	var fixers []kube.DaemonSet
-	if libvirt {
+	if m.Libvirt {
 		fixers = filter(here, func(pod kube.PodSpec) bool { return sharesLibvirtSocket(pod) && hasLibvirtContainer(pod) })
 		if len(fixers) == 0 && m.LibvirtInPod {
 			// This also finds libvirt's clients, which is the smaller harm.

@@ -80,9 +80,12 @@ func TestTheGateInACluster(t *testing.T) {
 		}
 		wantKeptOff(t, c, "new-vm")
 
-		c.Kubectl("-n", "kube-system", "delete", "pod", "-l", gateControllers)
-		c.AwaitSelected("kube-system", gateControllers)
-		runWantText(t, c.Sh("cat /proc/$(pidof -s virtlet-controller)/status"), "Uid:\t65532", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1")
+		// This Event can only come from a pod that has started on the closed node, and read the Secret.
+		c.Stdin(lab.CloudsYAML).Must("kubectl", "-n", "kube-system", "create", "secret", "generic", "virtlet-controller-nova",
+			"--from-file=clouds.yaml=/dev/stdin")
+		c.Apply(c.Must("virtlet-agent", "gen", "controller", "--taint", "--nova", "--image="+lab.AgentImage))
+		gateAwaitEvent(t, c.API, "virtlet-controller", "GateCannotAct", "log in to Keystone", "connection refused")
+		runWantText(t, c.Sh("cat /proc/$(pgrep -nf '^/virtlet-controller.*--nova')/status"), "Uid:\t65532", "CapBnd:\t0000000000000000", "NoNewPrivs:\t1")
 		gateReviveAgent(t, c)
 		c.AwaitPod("default", "new-vm")
 	})
@@ -111,4 +114,20 @@ func TestTheGateInACluster(t *testing.T) {
 		runWantText(t, c.Condition(lab.NodeName, runReady).Message, "boot="+boot)
 		c.AwaitPod("default", "vm-after-reboot")
 	})
+}
+
+func gateOnOldKubernetes(c oldCluster) {
+	manifest := c.Must("virtlet-agent", "gen", "controller", "--taint", "--image="+lab.AgentImage)
+	c.Apply(manifest)
+	_, err := runAdmin(c.t, c.API).ChangeStatus(c.t.Context(), lab.NodeName, gateVerdict("KVMProblem"))
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	gateAwaitEvent(c.t, c.API, lab.NodeName, "GateClosed")
+	c.Must("virtlet-agent", "uninstall", "--all-nodes")
+	gateAwaitNote(c.t, c.API, lab.NodeName, "")
+	if gateTainted(c.API, lab.NodeName) {
+		c.t.Error("the taint is left")
+	}
+	c.Stdin(manifest).Must("kubectl", "delete", "-f", "-")
 }

@@ -32,10 +32,7 @@ type gateSite struct {
 
 func gateNewSite(t testing.TB, n *lab.Node) *gateSite {
 	s := &gateSite{t: t, node: n, sh: n.Shell, api: runStartAPI(n)}
-	var err error
-	if s.client, err = kube.New(s.api.RESTConfig()); err != nil {
-		t.Fatal(err)
-	}
+	s.client = runAdmin(t, s.api)
 	return s
 }
 
@@ -145,7 +142,7 @@ func gateTainted(api *lab.API, name string) bool {
 	return slices.Contains(api.GetNode(name).Spec.Taints, runOwnTaint)
 }
 
-// awaitNote waits until the annotation holds this text or, for "", is gone.
+// gateAwaitNote waits until the annotation holds this text or, for "", is gone.
 func gateAwaitNote(t testing.TB, api *lab.API, name, text string) {
 	t.Helper()
 	lab.Eventually(t, fmt.Sprintf("the note %q on %s", text, name), func() bool {

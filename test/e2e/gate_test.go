@@ -23,6 +23,7 @@ func TestTheControllerAgainstAnAPIServer(t *testing.T) {
 	site.step("a dry run only says what it would close", gateDryRun)
 	site.step("the taint waits for the toleration of libvirt's pod", gateWithholds)
 	site.step("a refused write is shown, and made once it is allowed", gateRefused)
+	site.step("the leader steps down while the API is away, and returns", gateOutlastsTheAPI)
 	site.step("bad flags and credentials are refused", gateBadInput)
 	gateNovaSteps(site, n.StartFakeNova())
 }
@@ -169,6 +170,19 @@ func gateRefused(t *testing.T, s *gateSite) {
 	s.install("--taint")
 	gateAwaitNote(t, s.api, "bad", `"taint":"closed"`)
 	controller.awaitMetric("failing_writes", 0)
+}
+
+func gateOutlastsTheAPI(t *testing.T, s *gateSite) {
+	s.say("", "n")
+	controller := s.run("--taint")
+	s.api.Stop()
+	controller.awaitMetric("leader", 0)
+	if controller.answers("/readyz") || !controller.answers("/healthz") {
+		t.Error("without the API, the controller should be alive and not ready")
+	}
+	s.api.Restart()
+	s.say("KVMProblem", "n")
+	gateAwaitNote(t, s.api, "n", `"taint":"closed"`)
 }
 
 func gateBadInput(t *testing.T, s *gateSite) {

@@ -38,6 +38,7 @@ func TestTheManualOnOldKubernetes(t *testing.T) {
 				{"prepare ends the loop of a driver that was replaced by hand", oldCluster.releaseStrandedVolume},
 				{"a pod that selects on the label outlives a restart of kubelet", oldCluster.holdLabel},
 				{"going back restores Virtlet's DaemonSet and the Node", oldCluster.goBack},
+				{"the controller closes the node, and reopens it", gateOnOldKubernetes},
 				{"an older Virtlet is patched and restored", oldCluster.patchOlderVirtlet},
 				{"the proxy's units are removed", oldCluster.removeProxy},
 			} {

@@ -132,29 +132,51 @@ func TestAnOlderAgentIsJudgedByItsPodIfItHasOne(t *testing.T) {
 	}
 }
 
-func TestTheTaintNeverKeepsOutTheAgentThatWouldReopenTheNode(t *testing.T) {
-	w := newWorld(t, 1, bothWays("1"))
-	m := w.machines[0]
-	see := func(tolerations string) {
-		var set kube.DaemonSet
-		if err := json.Unmarshal([]byte(`{"metadata": {"namespace": "os", "name": "agents"}, "spec": {"template": {"spec":
-			{"containers": [{"name": "virtlet-agent"}], "tolerations": [`+tolerations+`]}}}}`), &set); err != nil {
-			t.Fatal(err)
+func TestTheTaintNeverKeepsOutAPodWhoseAbsenceNoAgentWouldReport(t *testing.T) {
+	for name, c := range map[string]struct {
+		pod     string
+		trouble func(*machine)
+	}{
+		"agent":   {`"containers": [{"name": "virtlet-agent"}]`, func(m *machine) { m.agent = removed }},
+		"libvirt": {`"containers": [{"name": "libvirt"}], "volumes": [{"hostPath": {"path": "/run"}}]`, func(m *machine) { m.agent = dead }},
+		"cni":     {`"volumes": [{"hostPath": {"path": "/opt/cni/bin"}}]`, func(m *machine) { m.kubeletDown = true }},
+	} {
+		w := newWorld(t, 1, bothWays("1"))
+		m := w.machines[0]
+		see := func(tolerations string) {
+			var set kube.DaemonSet
+			if err := json.Unmarshal([]byte(`{"metadata": {"namespace": "os", "name": "`+name+`"},
+				"spec": {"template": {"spec": {`+c.pod+`, "tolerations": [`+tolerations+`]}}}}`), &set); err != nil {
+				t.Fatal(err)
+			}
+			w.gate.SeeDaemonSets([]kube.DaemonSet{set})
 		}
-		w.gate.SeeDaemonSets([]kube.DaemonSet{set})
+		see("")
+		m.fault = nodeapi.KVMProblem
+		if w.pass(time.Minute); !m.tainted() || !slices.Contains(w.reasons(), "TolerationMissing") {
+			t.Errorf("%s: a fault that no pod fixes gives %v", name, w.events)
+		}
+		c.trouble(m)
+		if w.pass(time.Minute); m.tainted() || m.object.Gate().KeptOut != "os/"+name || !m.service.ours() || w.summary.Taint.Withheld != 1 {
+			t.Errorf("%s: without the toleration, the note is %+v", name, m.object.Gate())
+		}
+		see(`{"operator": "Exists"}`)
+		if w.pass(time.Minute); !m.tainted() {
+			t.Errorf("%s: with the toleration, the note is %+v", name, m.object.Gate())
+		}
 	}
-	see("")
-	m.fault = nodeapi.KVMProblem
-	if w.pass(time.Minute); !m.tainted() {
-		t.Fatal("a live agent's fault sets no taint")
-	}
-	m.agent = removed
-	if w.pass(time.Minute); m.tainted() || m.object.Gate().KeptOut != "os/agents" || !m.service.ours() || w.summary.Taint.Withheld != 1 {
-		t.Fatalf("the note is %+v", m.object.Gate())
-	}
-	see(`{"operator": "Exists"}`)
-	if w.pass(time.Minute); !m.tainted() {
-		t.Errorf("the note is %+v", m.object.Gate())
+}
+
+func TestASlowListingDoesNotFreeThePlaceOfAHostDisabledSince(t *testing.T) {
+	w := newWorld(t, 2, bothWays("1"))
+	old, begun := []Service{w.machines[0].service, w.machines[1].service}, w.now
+	w.machines[1].fault = nodeapi.KVMProblem
+	w.pass(time.Minute)
+	w.machines[0].fault = nodeapi.KVMProblem
+	w.pass(time.Minute)
+	w.gate.SeeServices(old, nil, begun)
+	if w.pass(2 * time.Second); w.machines[0].service.Disabled {
+		t.Error("both hosts are disabled")
 	}
 }
 

@@ -82,6 +82,7 @@ func (g *Gate) keptOut(n *node) (names string, known bool) {
 		missing := lockout.Missing{
 			LibvirtInPod: reporter.Libvirt != nodeapi.OnHost,
 			Agent:        silent && reporter.Agent != nodeapi.OnHost,
+			Libvirt:      silent,
 			Network:      !kubeletIsReady(n.Node),
 		}
 		n.keptOut = lockoutResult{input, check.List(missing.KeptOut(n.Node, g.daemonSets))}
