@@ -109,7 +109,7 @@ func (s *gateSite) forFleet(do func(name string) error) {
 	}
 }
 
-// addToFleet creates a Node with as many labels, images and conditions as a real one, and its agent's ready pod.
+// addToFleet creates a Node with as many labels, annotations, images and conditions as a real one, and its agent's ready pod.
 func (s *gateSite) addToFleet(name string) error {
 	var labels, images []string
 	for i := range 20 {
@@ -127,8 +127,9 @@ func (s *gateSite) addToFleet(name string) error {
 	}
 	const pods = "/api/v1/namespaces/kube-system/pods"
 	for _, object := range [][2]string{
-		{"/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%s}}, "status": {"conditions": %s, "images": [%s], "nodeInfo": {"bootID": %[1]q}}}`,
-			name, strings.Join(labels, ","), conditions, strings.Join(images, ","))},
+		{"/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%s}, "annotations": {"summary": %q}},
+			"status": {"conditions": %s, "images": [%s], "nodeInfo": {"bootID": %[1]q}}}`,
+			name, strings.Join(labels, ","), strings.Repeat("x", 2048), conditions, strings.Join(images, ","))},
 		{pods, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"nodeName": %[1]q, "serviceAccountName": "virtlet-controller",
 			"containers": [{"name": "virtlet-agent", "image": "virtlet-agent"}]}}`, name)},
 	} {
