@@ -99,7 +99,7 @@ func TestTheGateInACluster(t *testing.T) {
 			node := c.GetNode(lab.NodeName)
 			return node.Status.NodeInfo.BootID == boot && slices.Contains(node.Spec.Taints, runOwnTaint)
 		})
-		gateAwaitEvent(t, c.API, lab.NodeName, "AgentSilent", "since the node rebooted")
+		gateAwaitEvent(t, c.API, lab.NodeName, "GateClosed", "since the node rebooted")
 		wantKeptOff(t, c, "vm-after-reboot")
 
 		// This kubelet admits its pods with the taint in place.

@@ -48,6 +48,7 @@ func gateFollowsAnAgent(t *testing.T, s *gateSite) {
 	}
 
 	// The agent has no --taint, and may remove the taint. Each of its heartbeats shows it the Node.
+	first.awaitPlan()
 	writes, beats := s.writes(), host.nodeWrites()
 	first.Kill()
 	second.awaitPlan()
