@@ -29,7 +29,9 @@ type Options struct {
 	// HTTPAddress may be empty, for no server.
 	HTTPAddress string
 	Taint       bool
-	Version     string
+	// NoRepair makes the agent say what it would repair, in place of doing it.
+	NoRepair bool
+	Version  string
 	// ConfigFile, unless empty, is watched. After a change, Reload gives the new checks, if there are any.
 	ConfigFile string
 	Reload     func() (selection check.Selection, changed bool)
@@ -46,6 +48,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 
 	log := journal{}
 	figures := metrics.New(selection.Checks, options.Version)
+	figures.AddNode(metrics.Node{Name: e.NodeName, Profile: e.Profile.Name, NoRepair: options.NoRepair})
 	var checks *loop.Loop
 	publisher := publish.New(publish.Config{
 		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.Has(profile.LibvirtInPod), Heartbeat: options.Heartbeat,
@@ -54,12 +57,20 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 		Alive:    func(ctx context.Context) bool { return checks.Alive(ctx) },
 		Connect:  func() (*kube.Client, error) { return kube.Connect(e.Kubeconfig) },
 		Count:    figures.CountAPI,
+		Heeded:   figures.Heed, NoRepair: options.NoRepair,
 	})
 	publisher.SetChecks(selection.Checks)
+	describer := newDescriber(e, options.Version, publisher)
 	checks = loop.New(loop.Config{
-		Selection: selection, Timeout: e.Timeout, Host: e.Host,
-		Interval: options.Interval, Sweep: options.Sweep, Watcher: watcher,
+		Selection: describer.joining(selection), Timeout: e.Timeout, Host: e.Host,
+		Interval: options.Interval, Sweep: options.Sweep, Watcher: watcher, NoRepair: options.NoRepair,
 		Report: func(r check.Result) {
+			if describer.observe(r) {
+				return
+			}
+			if options.NoRepair {
+				log.offer(r)
+			}
 			publisher.Observe(r)
 			figures.Observe(r)
 			log.observe(r)
@@ -72,7 +83,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	if options.ConfigFile != "" {
 		err := followFile(ctx, options.ConfigFile, options.Interval, func() {
 			if next, changed := options.Reload(); changed {
-				checks.Select(next, func() {
+				checks.Select(describer.joining(next), func() {
 					publisher.SetChecks(next.Checks)
 					figures.SetChecks(next.Checks)
 					log.keep(next.Checks)
@@ -108,7 +119,10 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	}
 	slog.Info("started", "version", options.Version, "node", e.NodeName, "profile", e.Profile,
 		"checks", len(selection.Checks), "http", options.HTTPAddress)
-	// Only a kubelet that starts registers a Node, so the agent needs no watch on the API.
+	if options.NoRepair {
+		slog.Info("nothing will be repaired, because of --no-repair")
+	}
+	// Only a kubelet that starts registers a Node. This sees it even where the agent may not watch the API.
 	watcher.Follow(ctx, []string{facts.KubeletSocket}, func(change watch.Change) {
 		if change == watch.Path {
 			publisher.Reread()

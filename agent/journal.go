@@ -36,6 +36,13 @@ func (j journal) keep(checks []*check.Check) {
 	})
 }
 
+// offer logs a repair that is newly on offer. Call it before observe.
+func (j journal) offer(r check.Result) {
+	if before := j[r.ID]; r.Action != "" && (before.Action == "" || before.Reason != r.Reason) {
+		slog.Info("would repair", "check", r.ID, "repair", r.Action)
+	}
+}
+
 func (j journal) observe(r check.Result) {
 	before := j[r.ID]
 	j[r.ID] = r

@@ -19,6 +19,7 @@ rules:
   - nodes
   verbs:
   - get
+  - watch
 - apiGroups:
   - ""
   resources:

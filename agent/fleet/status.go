@@ -41,6 +41,9 @@ type Status struct {
 	Problems []kube.Condition `json:"problems"`
 	// Cordoned says that the Node is unschedulable.
 	Cordoned bool `json:"cordoned"`
+	// Silences are those in force. There are none if SilencesError says that their annotation is wrong.
+	Silences      []nodeapi.Silence `json:"silences,omitempty"`
+	SilencesError string            `json:"silencesError,omitempty"`
 	// Summary is nil unless SummaryState is SummaryCurrent. SummaryCause then says why.
 	Summary      *nodeapi.Summary `json:"summary,omitempty"`
 	SummaryState SummaryState     `json:"summaryState"`
@@ -69,6 +72,10 @@ func StatusOf(node *kube.Node, now time.Time) Status {
 		}
 	}
 	s.Cordoned = node.Spec.Unschedulable
+	var err error
+	if s.Silences, err = nodeapi.SilencesOf(node.Metadata.Annotations, now); err != nil {
+		s.SilencesError = err.Error()
+	}
 	s.Summary, s.SummaryState, s.SummaryCause = summaryOf(node, s.Ready)
 	return s
 }

@@ -18,6 +18,8 @@ type Marks struct {
 	Label, Taint bool
 	// Gate is the controller's note.
 	Gate nodeapi.Gate
+	// Annotations are the keys of the summary and the silences.
+	Annotations []string
 }
 
 // MarksOn finds the agent's marks.
@@ -27,6 +29,11 @@ func MarksOn(node *kube.Node) Marks {
 	for _, kind := range nodeapi.ConditionTypes {
 		if _, ok := node.Condition(kind); ok {
 			m.Conditions = append(m.Conditions, kind)
+		}
+	}
+	for _, key := range []string{nodeapi.SummaryAnnotation, nodeapi.SilencesAnnotation} {
+		if _, ok := node.Metadata.Annotations[key]; ok {
+			m.Annotations = append(m.Annotations, key)
 		}
 	}
 	return m
@@ -46,13 +53,14 @@ func removeMarks(ctx context.Context, api *kube.Client, node *kube.Node) error {
 	if _, err := api.Reopen(ctx, node); err != nil {
 		return fmt.Errorf("remove the taint: %w", err)
 	}
-	if !m.Label && len(m.Conditions) == 0 {
+	if !m.Label && len(m.Conditions) == 0 && len(m.Annotations) == 0 {
 		return nil
 	}
 	change := kube.StatusChange{Remove: m.Conditions, Labels: map[string]*string{nodeapi.ReadyLabel: nil}}
+	change.Annotations = map[string]*string{nodeapi.SummaryAnnotation: nil, nodeapi.SilencesAnnotation: nil}
 	node, err := api.ChangeStatus(ctx, node.Metadata.Name, change)
 	if err != nil {
-		return fmt.Errorf("remove the conditions and the label: %w", err)
+		return fmt.Errorf("remove the conditions, the label and the annotations: %w", err)
 	}
 	// Until the conditions were gone, a controller could close the node again.
 	if _, err := api.Reopen(ctx, node); err != nil {

@@ -1,6 +1,7 @@
 package publish
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -56,6 +57,9 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 		}
 	}
 	if c := readiness(problems); complete || c.Status == metav1.ConditionFalse {
+		if c.Status == metav1.ConditionTrue {
+			c.Message += silencedSuffix(shown)
+		}
 		want.conditions, want.ready = append(want.conditions, c), c.Status
 	}
 	return want
@@ -100,9 +104,12 @@ func problem(kind string, results []finding) (c kube.Condition, known bool) {
 	}
 	var ids []string
 	for _, r := range results {
-		ids = append(ids, r.ID)
+		if !r.excused() {
+			ids = append(ids, r.ID)
+		}
 	}
-	message := check.Shorten("no failure in "+strings.Join(ids, ", "), messageLimit)
+	silenced := silencedSuffix(results)
+	message := check.Shorten("no failure in "+cmp.Or(strings.Join(ids, ", "), "a check that counts"), messageLimit-len(silenced)) + silenced
 	return kube.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reasonPassed, Message: message}, true
 }
 

@@ -34,6 +34,7 @@ type finding struct {
 	check.Result
 	// warnOnly marks a check that cannot fail. Whatever it did not see would not stop a VM.
 	warnOnly bool
+	silence  silence
 }
 
 func (f finding) level() level {
@@ -41,6 +42,8 @@ func (f finding) level() level {
 	switch {
 	case f.Status == "":
 		return uninspected
+	case f.excused():
+		return warned
 	case f.Status == check.StatusFail:
 		return failed
 	case unseen && !f.warnOnly:
@@ -58,6 +61,8 @@ type damper struct {
 	shownAt       time.Time
 	improvedAt    time.Time
 	relapses      int
+	// follows are the checks that this one needs, or runs after.
+	follows []string
 }
 
 func newDamper(id string) damper { return damper{shown: finding{Result: check.Result{ID: id}}} }
@@ -65,9 +70,9 @@ func newDamper(id string) damper { return damper{shown: finding{Result: check.Re
 // observe keeps the clock of a recovery. A warning that comes and goes neither
 // restarts that of a fault's nor counts as a relapse.
 func (d *damper) observe(r check.Result, now time.Time) {
-	before, after := d.latest.level(), finding{r, d.latest.warnOnly}.level()
+	before := d.latest.level()
 	d.latest.Result = r
-	switch {
+	switch after := d.latest.level(); {
 	case after < before && (before > warned || d.shown.level() == warned):
 		d.improvedAt = now
 	case after > before && after > warned && now.Sub(d.improvedAt) < relapseWindow:

@@ -23,12 +23,12 @@ const (
 
 var errNotKept = errors.New("the API accepted the write, but the Node does not show it")
 
-// A nodeWriter keeps one Node in step with the results. It needs no watch: each
-// write returns the Node.
+// A nodeWriter keeps one Node in step with the results. Each write returns the Node.
 type nodeWriter struct {
-	config Config
-	api    *kube.Client
-	taint  *taintWriter
+	config  Config
+	api     *kube.Client
+	taint   *taintWriter
+	summary *summaryWriter
 
 	node          *kube.Node // as last seen; nil if it has to be read
 	status        retrier
@@ -39,7 +39,10 @@ type nodeWriter struct {
 }
 
 func newNodeWriter(config Config, api *kube.Client, events *recorder) *nodeWriter {
-	return &nodeWriter{config: config, api: api, taint: newTaintWriter(config, api, events), status: retrier{config: config}}
+	return &nodeWriter{
+		config: config, api: api, status: retrier{config: config},
+		taint: newTaintWriter(config, api, events), summary: newSummaryWriter(config, api),
+	}
 }
 
 // step makes the one request that is due, if any, and says when to call it again.
@@ -68,7 +71,9 @@ func (w *nodeWriter) step(ctx context.Context, shown []finding) time.Time {
 	}
 	inStartupGrace := now.Before(w.graceUntil)
 	want := computeStatus(shown, w.node, inStartupGrace)
-	want.sign(w.config.Reporter)
+	reporter := w.config.Reporter
+	reporter.NoSummary = w.summary.failing()
+	want.sign(reporter)
 
 	next := w.heartbeatAt
 	u := want.compare(w.node)
@@ -89,6 +94,10 @@ func (w *nodeWriter) step(ctx context.Context, shown []finding) time.Time {
 		var again time.Time
 		w.node, again = w.taint.step(ctx, w.node, want.ready)
 		next = earliest(next, again)
+		if again.IsZero() || again.After(time.Now()) { // the taint has made no request
+			w.node, again = w.summary.step(ctx, w.node)
+			next = earliest(next, again)
+		}
 	}
 	if len(want.conditions) == 0 {
 		next = time.Time{}
@@ -117,7 +126,14 @@ func (w *nodeWriter) loopTurns(ctx context.Context) bool {
 }
 
 func (w *nodeWriter) writeStatus(ctx context.Context, want desiredStatus, changed bool) {
-	node, err := w.api.ChangeStatus(ctx, w.config.Node, want.change(w.node, metav1.Now()))
+	change := want.change(w.node, metav1.Now())
+	if !changed {
+		w.summary.joinHeartbeat(&change)
+	}
+	node, err := w.api.ChangeStatus(ctx, w.config.Node, change)
+	if change.Annotations != nil && refused(err) {
+		return // the policy may have been rolled back, and the next try is without the summary
+	}
 	if err == nil && want.compare(node) != upToDate {
 		err = errNotKept // without a pause, the agent would race whatever rewrites it
 	}

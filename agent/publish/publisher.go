@@ -1,5 +1,5 @@
 // Package publish tells Kubernetes what the checks found: as the Node's
-// conditions, label and taint, and as Events.
+// conditions, label, taint and summary, and as Events.
 package publish
 
 import (
@@ -41,20 +41,29 @@ type Config struct {
 	Connect func() (*kube.Client, error)
 	// Count is told the outcome of each operation on the API.
 	Count func(Operation, error)
+	// Heeded, if set, is told the Node's controls when they change, and makes the publisher watch the Node for that.
+	Heeded func(Controls)
+	// NoRepair says that the repairs which results offer are not made.
+	NoRepair bool
 }
 
 // A Publisher owns the agent's writes to the API.
 type Publisher struct {
-	config  Config
-	events  *recorder
-	changed notifier
-	reread  atomic.Bool
-	probes  probeLog
+	config    Config
+	events    *recorder
+	changed   notifier
+	reread    atomic.Bool
+	probes    probeLog
+	noCluster atomic.Bool
 	// busySince is when the current step began, or nil between steps.
 	busySince atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	dampers []damper // in the order of the checks
+	// host is nil before the first Describe, and heeded before the Node has been read.
+	host     *nodeapi.Summary
+	heeded   *rawControls
+	controls Controls
 }
 
 // New returns a publisher that knows nothing yet, and so has nothing to say.
@@ -78,10 +87,12 @@ func (p *Publisher) SetChecks(checks []*check.Check) {
 			d = *old
 		}
 		d.shown.warnOnly, d.latest.warnOnly = !c.CanFail(), !c.CanFail()
+		d.follows = slices.Concat(c.Needs, c.After)
 		dampers = append(dampers, d)
 	}
 	before := p.dampers
 	p.dampers = dampers
+	p.applySilences()
 	for _, d := range before {
 		if p.damperOf(d.shown.ID) == nil {
 			p.events.forget(d.shown.ID)
@@ -108,11 +119,20 @@ func (p *Publisher) Observe(r check.Result) {
 	if r.Made != "" {
 		p.events.record(normal, "Repaired", r.ID, r.ID+": "+r.Made, now)
 	}
+	offers := p.config.NoRepair && r.Action != ""
+	if offers && d.latest.Action == "" {
+		p.events.record(normal, "RepairWithheld", r.ID, r.ID+": without --no-repair, the agent would "+r.Action, now)
+	}
+	// The summary has more of a result than the damper compares.
+	inSummary := r.Status.Troubled() || p.config.NoRepair && offers != (d.latest.Action != "")
 	d.observe(r, now)
-	if _, differs := p.advance(d, now); differs {
+	if _, differs := p.advance(d, now); differs || inSummary {
 		p.changed.notify()
 	}
 }
+
+// HasNoCluster reports whether the publisher has found that there is no cluster to publish to.
+func (p *Publisher) HasNoCluster() bool { return p.noCluster.Load() }
 
 // Reread says that the Node may no longer be as it was last seen.
 func (p *Publisher) Reread() {
@@ -162,6 +182,7 @@ func (p *Publisher) publish(ctx context.Context, api *kube.Client, turn *turn) {
 	ctx, stop := context.WithCancel(ctx)
 	var wg sync.WaitGroup
 	wg.Go(func() { p.events.run(ctx, api) })
+	watch := sync.OnceFunc(func() { wg.Go(func() { p.watchNode(ctx, api) }) })
 
 	w := newNodeWriter(p.config, api, p.events)
 	for ctx.Err() == nil {
@@ -175,8 +196,13 @@ func (p *Publisher) publish(ctx context.Context, api *kube.Client, turn *turn) {
 		if p.probes.missed.Swap(false) {
 			w.heartbeatAt = time.Now()
 		}
+		silenceEnd := p.heed(w.node, time.Now())
+		if w.node != nil && p.config.Heeded != nil {
+			watch()
+		}
 		results, next := p.shown(time.Now())
-		next = earliest(next, w.step(ctx, results))
+		w.summary.want = p.summary()
+		next = earliest(earliest(next, silenceEnd), w.step(ctx, results))
 		p.busySince.Store(nil)
 		p.changed.wait(ctx, next)
 	}
@@ -216,6 +242,7 @@ func (p *Publisher) connect(ctx context.Context) *kube.Client {
 		api, err := p.config.Connect()
 		p.busySince.Store(nil)
 		if errors.Is(err, kube.ErrNoCluster) {
+			p.noCluster.Store(true)
 			slog.Info("nothing is published to a Node", "cause", err)
 			break
 		}

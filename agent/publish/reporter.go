@@ -43,7 +43,7 @@ type probeLog struct {
 }
 
 // Probed says that the agent has passed a probe. After a gap, the controller may have expired
-// the verdict. The agent keeps no watch that would show this, so it sends its heartbeat early.
+// the verdict. The agent does not react to that on its watch, where the two could race, but sends its heartbeat early.
 func (p *Publisher) Probed() {
 	l := &p.probes
 	l.mu.Lock()

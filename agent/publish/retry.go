@@ -25,13 +25,16 @@ const (
 	WriteEvent  Operation = "write_event"
 
 	listDaemonSets Operation = "list_daemonsets"
+	patchSummary   Operation = "patch_summary"
 )
 
 // Operations lists them all.
-var Operations = []Operation{Connect, GetNode, PatchStatus, PatchTaint, WriteEvent, listDaemonSets}
+var Operations = []Operation{Connect, GetNode, PatchStatus, PatchTaint, WriteEvent, listDaemonSets, patchSummary}
 
 // Writes reports whether the operation changes anything.
-func (op Operation) Writes() bool { return op == PatchStatus || op == PatchTaint || op == WriteEvent }
+func (op Operation) Writes() bool {
+	return op == PatchStatus || op == PatchTaint || op == WriteEvent || op == patchSummary
+}
 
 var permissions = map[Operation]string{
 	GetNode:     "get nodes",

@@ -99,6 +99,9 @@ The flags of "prepare" and "run" are accepted too, and go into the patch.`,
 			if err != nil {
 				return err
 			}
+			if flags.run.NoRepair && !rbac {
+				output.Notes = append(output.Notes, "--no-repair concerns only the sidecar: the init container still prepares the node. `gen daemonset` has none.")
+			}
 			if !all && !rbac {
 				output.Notes = append(output.Notes, targets[0].HowToApply())
 			}

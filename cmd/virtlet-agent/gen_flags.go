@@ -20,7 +20,7 @@ type agentFlags struct {
 
 func (f *agentFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.own.Image, "image", "virtlet-agent:"+version, "the agent's `image`")
-	flags.BoolVar(&f.own.AdmissionPolicy, "admission-policy", false, "confine the agent to its own conditions, label and taint on its own Node (Kubernetes 1.30 or later)")
+	flags.BoolVar(&f.own.AdmissionPolicy, "admission-policy", false, "confine the agent to its own conditions, label, taint and summary on its own Node (Kubernetes 1.30 or later)")
 	flags.StringVar(&f.own.CephSecret, "ceph-secret", "", "`name` of a Secret with the keys CEPH_CINDER_USER, LIBVIRT_CEPH_CINDER_SECRET_UUID and CEPH_CINDER_KEYRING")
 	flags.StringVar(&f.own.CephKeyringSecret, "ceph-keyring-secret", "", "Secret to mount for --ceph-keyring, as `NAME[:KEY]`; KEY defaults to key")
 

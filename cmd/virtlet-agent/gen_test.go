@@ -87,11 +87,11 @@ func TestGenGrantsOnlyWhatIsUsed(t *testing.T) {
 		events   = " default/events:create,patch"
 	)
 	for args, want := range map[string]string{
-		"daemonset":                                 "/nodes:get" + publish + mappings + events,
-		"daemonset --taint --admission-policy":      "/nodes:get" + publish + " /nodes:patch /daemonsets:list" + mappings + events,
-		"daemonset --profile=libvirt":               "/nodes:get" + publish + events,
+		"daemonset":                                 "/nodes:get,watch" + publish + mappings + events,
+		"daemonset --taint --admission-policy":      "/nodes:get,watch" + publish + " /nodes:patch /daemonsets:list" + mappings + events,
+		"daemonset --profile=libvirt":               "/nodes:get,watch" + publish + events,
 		"patch --rbac -f " + virtletShape:           "/nodes:get" + configs,
-		"patch --rbac --sidecar -f " + virtletShape: "/nodes:get" + publish + mappings + events,
+		"patch --rbac --sidecar -f " + virtletShape: "/nodes:get,watch" + publish + mappings + events,
 	} {
 		if _, got := generated(t, strings.Fields(args)...); strings.Join(got, " ") != want {
 			t.Errorf("gen %s grants %s, want %s", args, got, want)

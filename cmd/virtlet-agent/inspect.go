@@ -18,7 +18,7 @@ func checkCommand() *cobra.Command {
 		Long: `Say whether VMs can run here and, if not, why and what to do. It changes nothing.
 
 Exit status: 0 if no check failed; 1 if one did; 2 for a usage error, or if none
-failed but one could not look.`,
+failed but one could not look. With --fail-on warn, a warning counts as a failure.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			n, err := openNode(cmd, flags, env.Check)
@@ -30,10 +30,14 @@ failed but one could not look.`,
 			if err := n.report(results).write(cmd.OutOrStdout(), n.Output); err != nil {
 				return err
 			}
+			if n.FailOn == check.StatusWarn && slices.ContainsFunc(results, warns) {
+				return exitFailed
+			}
 			return exitFor(results)
 		},
 	}
 	flags = config.AddFlags(cmd.Flags(), config.Check)
+	completeWith(cmd, "fail-on", "warn", "fail")
 	cmd.Flag("profile").DefValue = ""
 	cmd.Flag("profile").Usage += " (default: that of the agent on this node, else what the host shows, else virtlet)"
 	return cmd
@@ -74,6 +78,11 @@ can start count. "virtlet-agent explain" marks them.`,
 	}
 	flags = config.AddFlags(cmd.Flags(), config.Prepare)
 	return cmd
+}
+
+// warns also finds a warning beside something that the check could not see.
+func warns(r check.Result) bool {
+	return slices.ContainsFunc(r.Findings(), func(f check.Result) bool { return f.Status == check.StatusWarn })
 }
 
 func exitFor(results []check.Result) error {

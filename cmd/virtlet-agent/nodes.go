@@ -2,21 +2,16 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"io"
-	"maps"
-	"regexp"
 	"slices"
-	"strings"
-	"sync"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/duration"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"virtlet-agent/agent/fleet"
 	"virtlet-agent/internal/check"
@@ -37,129 +32,161 @@ func (f *clusterFlags) connect() (*kube.Client, error) {
 	return kube.ConnectAsUser(f.kubeconfig, f.context)
 }
 
+// wide is the format of nodes that adds columns to the text.
+const wide config.Format = "wide"
+
+// A nodesQuery is what the user has asked of the nodes command.
+type nodesQuery struct {
+	names    []string
+	selector string
+	format   config.Format
+	problems bool
+	// failOn is "" if health has no bearing on the exit status.
+	failOn check.Status
+	wait   time.Duration
+}
+
 func nodesCommand() *cobra.Command {
 	var cluster clusterFlags
-	var output, selector string
+	var q nodesQuery
 	cmd := &cobra.Command{
-		Use:   "nodes",
-		Short: "Show every node's VM readiness, faults and heartbeat age",
-		Long: fmt.Sprintf(`Show every node's VM readiness, faults and heartbeat age.
+		Use:   "nodes [NAME...]",
+		Short: "Show every node's VM readiness, faults and warnings, and the odd ones out",
+		Long: fmt.Sprintf(`Show every node's VM readiness, faults and warnings, and the odd ones out.
 
 VM-READY is the condition VMHostReady: True, False or Unknown. It is Stale if the
 agent has been silent for %.0f minutes or virtlet-controller has found it silent,
 NotReady in place of True if the Node itself is not Ready, and NoAgent if no agent
-has reported. GATE appears while virtlet-controller closes a node, or cannot.`, fleet.StaleAfter.Minutes()),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if config.Format(output) != config.Text && config.Format(output) != config.JSON {
-				return errors.New("the formats of nodes are text and json")
+has reported. GATE appears while virtlet-controller closes a node, or cannot.
+WARNINGS is ? where the agent's summary is missing, outdated or malformed.
+
+Exit status: 0 whatever the nodes' health, and 2 for an error. With --fail-on or
+--wait, it is 1 if a node has reached that status, and 2 if one cannot be judged.
+A Node without an agent counts only if a name or -l has chosen it.`, fleet.StaleAfter.Minutes()),
+		Example: `  virtlet-agent nodes --problems
+  virtlet-agent nodes -l openstack-compute-node=enabled --fail-on warn
+  virtlet-agent nodes compute-7 --wait 10m`,
+		ValidArgsFunction: cluster.completeNodes,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			q.names = slices.Compact(slices.Sorted(slices.Values(names)))
+			if err := q.complete(cmd.Flags().Changed("fail-on")); err != nil {
+				return err
 			}
 			api, err := cluster.connect()
 			if err != nil {
 				return err
 			}
-			statuses, now := []fleet.Status{}, time.Now()
-			for node, err := range api.Nodes(cmd.Context(), selector) {
-				if err != nil {
-					return fmt.Errorf("list the nodes: %w", err)
-				}
-				statuses = append(statuses, fleet.StatusOf(node, now))
+			view, err := q.await(cmd, api)
+			if err != nil {
+				return err
 			}
-			if config.Format(output) == config.Text {
-				return writeNodes(cmd.OutOrStdout(), statuses, now)
+			if err := q.write(cmd.OutOrStdout(), view, time.Now()); err != nil {
+				return err
 			}
-			return writeJSON(cmd.OutOrStdout(), struct {
-				Nodes []fleet.Status `json:"nodes"`
-			}{statuses})
+			return q.exitFor(cmd, view)
 		},
 	}
-	cluster.add(cmd.Flags())
-	cmd.Flags().StringVarP(&output, "output", "o", string(config.Text), "`format`: text or json")
-	cmd.Flags().StringVarP(&selector, "selector", "l", "", "only the nodes with these `labels`, such as extraRuntime=virtlet")
+	flags := cmd.Flags()
+	cluster.add(flags)
+	flags.StringVarP((*string)(&q.format), "output", "o", string(config.Text), "`format`: text, wide or json")
+	flags.StringVarP(&q.selector, "selector", "l", "", "only the nodes with these `labels`, such as extraRuntime=virtlet")
+	flags.BoolVar(&q.problems, "problems", false, "leave out the nodes that were seen to be well")
+	flags.StringVar((*string)(&q.failOn), "fail-on", "", "exit with 1 from this `status` on: warn or fail")
+	flags.DurationVar(&q.wait, "wait", 0, "wait at most this long for all the nodes to pass --fail-on, which then defaults to fail")
+	completeWith(cmd, "output", string(config.Text), string(wide), string(config.JSON))
+	completeWith(cmd, "fail-on", "warn", "fail")
+	completeWith(cmd, "wait", "1m", "10m")
 	return cmd
 }
 
-// sharedMessages groups the messages that differ only in numbers, such as a PID.
-type sharedMessages map[string]*sharedMessage
-
-type sharedMessage struct {
-	nodes  []string
-	text   string // the first node's
-	varies bool
-}
-
-// wholeNumber does not match the digits in a name such as eth0.
-var wholeNumber = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b\d+\b`) })
-
-func (all sharedMessages) add(node, text string) {
-	key := wholeNumber().ReplaceAllString(text, "0")
-	if all[key] == nil {
-		all[key] = &sharedMessage{text: text}
+// complete refuses a wrong query, and fills in what follows from the rest.
+func (q *nodesQuery) complete(failOnGiven bool) error {
+	if _, err := config.FailOn(string(q.failOn)); err != nil && failOnGiven {
+		return fmt.Errorf("--fail-on %w", err)
 	}
-	m := all[key]
-	m.nodes, m.varies = append(m.nodes, node), m.varies || text != m.text
-}
-
-func (m *sharedMessage) heading() string {
-	if m.varies {
-		return fmt.Sprintf("%s (the numbers are those of %s)", check.List(m.nodes), m.nodes[0])
+	switch {
+	case !slices.Contains([]config.Format{config.Text, wide, config.JSON}, q.format):
+		return errors.New("the formats of nodes are text, wide and json")
+	case q.wait < 0:
+		return errors.New("--wait cannot be negative")
+	case len(q.names) > 0 && q.selector != "":
+		return errors.New("give either names or --selector")
+	case q.wait > 0:
+		q.failOn = cmp.Or(q.failOn, check.StatusFail)
 	}
-	return check.List(m.nodes)
+	return validNodeNames(q.names...)
 }
 
-// writeNodes follows the table with each fault's message, once for all the nodes that share it.
-func writeNodes(w io.Writer, statuses []fleet.Status, now time.Time) error {
-	age := func(t metav1.Time) string {
-		if t.IsZero() {
-			return "-"
+func validNodeNames(names ...string) error {
+	for _, name := range names {
+		if validation.IsDNS1123Subdomain(name) != nil {
+			return fmt.Errorf("%q cannot be the name of a Node", check.Shorten(name, validation.DNS1123SubdomainMaxLength))
 		}
-		return duration.HumanDuration(max(0, now.Sub(t.Time)))
 	}
-	var out strings.Builder
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	gateSummary := fleet.GateSummary(statuses)
-	gateCell := func(text string) string {
-		if len(gateSummary) == 0 {
-			return ""
+	return nil
+}
+
+func (q *nodesQuery) read(ctx context.Context, api *kube.Client) (fleet.View, error) {
+	statuses := []fleet.Status{}
+	for _, name := range q.names {
+		node, err := api.Node(ctx, name)
+		if err != nil {
+			return fleet.View{}, fmt.Errorf("read the node: %w", err)
 		}
-		return check.Printable(text) + "\t"
+		statuses = append(statuses, fleet.StatusOf(node, time.Now()))
 	}
-	_, _ = fmt.Fprintf(table, "NODE\tVM-READY\tFOR\tHEARTBEAT\t%sFAULTS\n", gateCell("GATE"))
-	tally, messages := map[fleet.Readiness]int{}, sharedMessages{}
-	for _, s := range statuses {
-		tally[s.Ready]++
-		var faults []string
-		for _, c := range s.Problems {
-			if c.Status != s.Problems[0].Status {
-				break // beside a fault, what is unknown mostly follows from it
+	if len(q.names) == 0 {
+		for node, err := range api.Nodes(ctx, q.selector) {
+			if err != nil {
+				return fleet.View{}, fmt.Errorf("list the nodes: %w", err)
 			}
-			mark := ""
-			if c.Status == metav1.ConditionUnknown {
-				mark = "?"
-			}
-			faults = append(faults, fmt.Sprintf("%s%s (%s)", c.Type, mark, c.Reason))
-			messages.add(s.Name, c.Message)
+			statuses = append(statuses, fleet.StatusOf(node, time.Now()))
 		}
-		if s.Tainted {
-			faults = append(faults, "tainted")
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s%s\n", check.Printable(s.Name), check.Printable(string(s.Ready)),
-			age(s.Since), age(s.Heartbeat), gateCell(s.GateText()), check.Printable(cmp.Or(strings.Join(faults, ", "), "-")))
 	}
-	_ = table.Flush() // a strings.Builder takes everything
+	return fleet.ViewOf(statuses, len(q.names) > 0 || q.selector != ""), nil
+}
 
-	for _, key := range slices.Sorted(maps.Keys(messages)) {
-		m := messages[key]
-		fmt.Fprintf(&out, "\n%s\n  %s\n", check.Printable(m.heading()), styleOf(w).wrap(check.Printable(m.text), 2))
+// await reads the nodes until they pass, or the time is up. It waits out a Node that is not registered yet, and
+// an API server that restarts. A large fleet is read less often, so that its API servers are mostly left alone.
+func (q *nodesQuery) await(cmd *cobra.Command, api *kube.Client) (fleet.View, error) {
+	const leastPause, pausePerRead = time.Second, 4
+	ctx, deadline, said := cmd.Context(), time.Now().Add(q.wait), ""
+	for {
+		began := time.Now()
+		view, err := q.read(ctx, api)
+		worst, names := view.JudgeAll(q.failOn)
+		lasting := apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || apierrors.IsBadRequest(err)
+		if worst == check.StatusOK || lasting || !began.Before(deadline) || ctx.Err() != nil {
+			return view, err
+		}
+		reason := cmp.Or(check.List(names), "a node to appear")
+		if err != nil {
+			reason = "this to pass: " + err.Error()
+		}
+		if reason != said {
+			said = reason
+			cmd.PrintErrln("waiting for " + check.Printable(reason))
+		}
+		select {
+		case <-ctx.Done():
+			return view, fmt.Errorf("stopped while waiting: %w", context.Cause(ctx))
+		case <-time.After(min(max(leastPause, pausePerRead*time.Since(began)), time.Until(deadline))):
+		}
 	}
-	var counts []string
-	for _, ready := range slices.Sorted(maps.Keys(tally)) {
-		counts = append(counts, fmt.Sprintf("%d %s", tally[ready], check.Printable(string(ready))))
+}
+
+// exitFor says on standard error which nodes decide the exit status, since the table may be long.
+func (q *nodesQuery) exitFor(cmd *cobra.Command, view fleet.View) error {
+	worst, names := view.JudgeAll(q.failOn)
+	list := check.Printable(check.List(names))
+	switch {
+	case q.failOn == "" || worst == check.StatusOK:
+		return nil
+	case worst == check.StatusFail:
+		cmd.PrintErrf("virtlet-agent: --fail-on %s is reached on %s\n", q.failOn, list)
+		return exitFailed
+	case len(names) == 0:
+		return errors.New("there are no such nodes to judge")
 	}
-	fmt.Fprintf(&out, "\nVM-ready: %s\n", cmp.Or(strings.Join(counts, ", "), "there are no such nodes"))
-	for _, line := range gateSummary {
-		fmt.Fprintln(&out, check.Printable(line))
-	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return errors.New("cannot judge " + list)
 }

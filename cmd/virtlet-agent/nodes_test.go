@@ -7,6 +7,7 @@ import (
 
 	"virtlet-agent/agent/fleet"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
 )
 
 func TestNodesShowsAMessageOnceEvenIfItHoldsAPID(t *testing.T) {
@@ -16,10 +17,10 @@ func TestNodesShowsAMessageOnceEvenIfItHoldsAPID(t *testing.T) {
 		{"n3", "eth0 has no VFs"}, {"n4", "eth1 has no VFs"}, {"n5", "eth1 has no VFs"},
 	} {
 		problem := kube.Condition{Type: "LibvirtProblem", Status: "True", Message: node[1]}
-		statuses = append(statuses, fleet.Status{Name: node[0], Ready: "False", Problems: []kube.Condition{problem}})
+		statuses = append(statuses, fleet.Status{Name: node[0], Ready: "False", Summary: &nodeapi.Summary{}, Problems: []kube.Condition{problem}})
 	}
 	var out strings.Builder
-	if err := writeNodes(&out, statuses, time.Now()); err != nil {
+	if err := new(nodesQuery).write(&out, fleet.ViewOf(statuses, false), time.Now()); err != nil {
 		t.Fatal(err)
 	}
 	const want = `

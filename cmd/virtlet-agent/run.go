@@ -25,6 +25,8 @@ the Node's conditions, the label ` + nodeapi.ReadyLabel + ` and Events.
 
 Without a cluster it still repairs, logs and serves metrics. SIGTERM stops it,
 and leaves the Node as it is.`,
+		Example: `  virtlet-agent run --profile libvirt
+  virtlet-agent run --profile libvirt --no-repair   # only say what would be repaired`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			n, err := openNode(cmd, flags, env.Run)
@@ -44,7 +46,7 @@ and leaves the Node as it is.`,
 			}
 			return agent.Run(cmd.Context(), n.Env, n.selection, agent.Options{
 				Interval: n.Interval, Sweep: sweep, Heartbeat: n.Heartbeat, HTTPAddress: n.HTTPAddress, Taint: n.Taint, Version: version,
-				ConfigFile: flags.Path(), Reload: n.catalog.Reloader(flags),
+				NoRepair: n.NoRepair, ConfigFile: flags.Path(), Reload: n.catalog.Reloader(flags),
 			})
 		},
 	}

@@ -25,8 +25,8 @@ func uninstallCommand() *cobra.Command {
 	var all, dryRun bool
 	cmd := &cobra.Command{
 		Use:   "uninstall (--node-name NAME | --all-nodes)",
-		Short: "Remove the agent's conditions, label and taint from Nodes",
-		Long: `Remove the agent's conditions, label and taint from one Node, or from all.
+		Short: "Remove the agent's conditions, label, taint and annotations from Nodes",
+		Long: `Remove the agent's conditions, label, taint, summary and silences from one Node, or from all.
 
 Stop the agent first, or it puts them back. Nothing on the hosts is touched: the
 flexvolume driver stays, since pods that use it hang on deletion without it.
@@ -148,6 +148,9 @@ func describeMarks(node *kube.Node) string {
 	}
 	if m.Gate != (nodeapi.Gate{}) && m.Gate.Nova != nodeapi.Closed {
 		parts = append(parts, "the annotation "+nodeapi.GateAnnotation)
+	}
+	for _, key := range m.Annotations {
+		parts = append(parts, "the annotation "+key)
 	}
 	return strings.Join(parts, "; ")
 }

@@ -5,6 +5,7 @@ package config
 import (
 	"time"
 
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/nodeapi"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
@@ -46,11 +47,14 @@ type Options struct {
 	Output Format
 	Deep   bool
 	DryRun bool
+	// FailOn is warn or fail, or "" if the user did not say.
+	FailOn check.Status
 
 	Interval    time.Duration
 	Heartbeat   time.Duration
 	HTTPAddress string
 	Taint       bool
+	NoRepair    bool
 
 	// Variables are those of the environment that other programs define.
 	Variables map[Variable]string
@@ -188,6 +192,10 @@ var table = []option{
 		usage: "also prove the node by using it: set up a pod network and boot a tiny guest, then remove both",
 		value: func(o *Options) value { return boolean(&o.Deep) },
 	}, {
+		name: "fail-on", commands: Check,
+		usage: "exit with 1 from this status on: warn, or fail (default)",
+		value: func(o *Options) value { return one(&o.FailOn, "status", FailOn) },
+	}, {
 		name: "dry-run", commands: Prepare,
 		usage: "say what would be done, and change nothing",
 		value: func(o *Options) value { return boolean(&o.DryRun) },
@@ -203,6 +211,10 @@ var table = []option{
 		name: "http-address", commands: Run | Gen, initial: "127.0.0.1:20258", shapesPod: true,
 		usage: "`host:port` of /metrics, /healthz and /readyz; empty for none",
 		value: func(o *Options) value { return text(&o.HTTPAddress) },
+	}, {
+		name: "no-repair", commands: Run | Gen,
+		usage: "watch and report, and say what would be repaired, but change nothing on the host",
+		value: func(o *Options) value { return boolean(&o.NoRepair) },
 	}, {
 		name: "taint", commands: Run | Gen, shapesPod: true,
 		usage: "add the taint " + nodeapi.NotReadyTaint + ":NoSchedule while VMs cannot run, unless it would keep out libvirt's pod",

@@ -156,6 +156,14 @@ func format(name string) (Format, error) {
 	return Format(name), nil
 }
 
+// FailOn reads the value of --fail-on.
+func FailOn(text string) (check.Status, error) {
+	if status := check.Status(text); status == check.StatusWarn || status == check.StatusFail {
+		return status, nil
+	}
+	return "", errors.New("must be warn or fail")
+}
+
 func accountIDs(text string) ([]uint32, error) {
 	var ids []uint32
 	for _, part := range strings.SplitN(text, ":", 2) {

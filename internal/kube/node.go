@@ -86,13 +86,13 @@ func (c *Client) Nodes(ctx context.Context, selector string) iter.Seq2[*Node, er
 	}
 }
 
-// A StatusChange is one write to a Node's conditions and labels. What it does not name stays as it is.
+// A StatusChange is one write to a Node's conditions, labels and annotations. What it does not name stays as it is.
 type StatusChange struct {
 	Set []Condition
 	// Remove holds types of conditions.
 	Remove []string
-	// Labels with a nil value are removed.
-	Labels map[string]*string
+	// Labels and Annotations with a nil value are removed.
+	Labels, Annotations map[string]*string
 }
 
 // ChangeStatus needs only the right to patch nodes/status, and returns the Node as it is afterwards.
@@ -104,13 +104,14 @@ func (c *Client) ChangeStatus(ctx context.Context, name string, change StatusCha
 	}
 	var patch struct {
 		Metadata struct {
-			Labels map[string]*string `json:"labels,omitempty"`
+			Labels      map[string]*string `json:"labels,omitempty"`
+			Annotations map[string]*string `json:"annotations,omitempty"`
 		} `json:"metadata"`
 		Status struct {
 			Conditions []entry `json:"conditions,omitempty"`
 		} `json:"status"`
 	}
-	patch.Metadata.Labels = change.Labels
+	patch.Metadata.Labels, patch.Metadata.Annotations = change.Labels, change.Annotations
 	for _, condition := range change.Set {
 		patch.Status.Conditions = append(patch.Status.Conditions, entry{Condition: &condition, Type: condition.Type})
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	rpc "github.com/digitalocean/go-libvirt"
@@ -40,6 +41,9 @@ type capabilitiesReader struct {
 type capabilities struct {
 	caps  *libvirtxml.Caps
 	files map[string]fileStamp
+
+	askMachine sync.Once
+	machine    *request[Machine]
 }
 
 func (c *capabilities) current(root *host.Host) bool {
@@ -77,7 +81,7 @@ func (r *capabilitiesReader) read(cn *conn, root *host.Host) (*libvirtxml.Caps, 
 	for _, guest := range caps.Guests {
 		files[guest.Arch.Emulator] = stampFile(root, guest.Arch.Emulator)
 	}
-	r.known.Store(&capabilities{caps, files})
+	r.known.Store(&capabilities{caps: caps, files: files})
 	return caps, nil
 }
 

@@ -145,7 +145,7 @@ func (c *Client) keep(ctx context.Context, cn *conn) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", cn.socket.path, cn.translate(err))
 	}
-	cn.version = fmt.Sprintf("%d.%d.%d", v/1e6, v/1e3%1e3, v%1e3)
+	cn.version = versionText(v)
 	if err := ping(ctx, cn); err != nil {
 		return err
 	}

@@ -73,9 +73,13 @@ func (g grant) confine(s *stream) {
 			Message:    "virtlet-agent may change no label but " + nodeapi.ReadyLabel,
 			Expression: sameBut("Labels", ".metadata.?labels", nodeapi.ReadyLabel),
 		},
+		{ // so it cannot silence itself
+			Message:    "virtlet-agent may change no annotation but " + nodeapi.SummaryAnnotation,
+			Expression: sameBut("Annotations", ".metadata.?annotations", nodeapi.SummaryAnnotation),
+		},
 		{
-			Message:    "virtlet-agent may change no metadata but its label",
-			Expression: sameBut("Metadata", ".?metadata", "labels", "managedFields", "resourceVersion", "generation"),
+			Message:    "virtlet-agent may change no metadata but its label and its annotation",
+			Expression: sameBut("Metadata", ".?metadata", "labels", "annotations", "managedFields", "resourceVersion", "generation"),
 		},
 		{
 			Message: "virtlet-agent may change nothing in a Node's spec but the taint " + nodeapi.NotReadyTaint + ":NoSchedule",

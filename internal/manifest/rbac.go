@@ -43,11 +43,11 @@ type grant struct {
 func (g grant) write(s *stream, a Agent) {
 	virtlet := a.Profile.Has(profile.Virtlet)
 	var nodes, mappings []rule
-	if g.run || virtlet { // prepare matches mappings against its node's labels
+	switch {
+	case g.run: // it watches its own Node for silences
+		nodes = []rule{allow("", "nodes", "get", "watch"), allow("", "nodes/status", "patch")}
+	case virtlet: // prepare matches mappings against its node's labels
 		nodes = []rule{allow("", "nodes", "get")}
-	}
-	if g.run {
-		nodes = append(nodes, allow("", "nodes/status", "patch"))
 	}
 	if virtlet {
 		mappings = append(mappings, allow("virtlet.k8s", "virtletconfigmappings", "list"))

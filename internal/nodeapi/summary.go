@@ -39,6 +39,14 @@ type Summary struct {
 	Warnings []Warning `json:"warnings,omitempty"`
 	// MoreWarnings counts those for which there was no room.
 	MoreWarnings int `json:"moreWarnings,omitempty"`
+	// WouldRepair is what the agent would do without --no-repair.
+	WouldRepair []Repair `json:"wouldRepair,omitempty"`
+}
+
+// A Repair is one that a check offers.
+type Repair struct {
+	Check  string `json:"check"`
+	Action string `json:"action,omitempty"`
 }
 
 // A CPU is the host's, in libvirt's words.
@@ -73,10 +81,8 @@ type Warning struct {
 	Message string       `json:"message,omitempty"`
 	Remedy  string       `json:"remedy,omitempty"`
 	// Silenced says that the agent honours a silence of the check.
-	Silenced bool `json:"silenced,omitempty"`
-	// Repair is what the agent would do without --no-repair.
-	Repair  string `json:"repair,omitempty"`
-	Domains Names  `json:"domains,omitzero"`
+	Silenced bool  `json:"silenced,omitempty"`
+	Domains  Names `json:"domains,omitzero"`
 }
 
 // Names are the first few of a list that may be long.
@@ -114,8 +120,11 @@ func (s Summary) within(r room) Summary {
 	s.Warnings = slices.Clone(s.Warnings)
 	for i := range s.Warnings {
 		w := &s.Warnings[i]
-		w.Message, w.Remedy, w.Repair = check.Shorten(w.Message, r.text), check.Shorten(w.Remedy, r.text), check.Shorten(w.Repair, r.text)
-		w.Domains = w.Domains.cut(r.names)
+		w.Message, w.Remedy, w.Domains = check.Shorten(w.Message, r.text), check.Shorten(w.Remedy, r.text), w.Domains.cut(r.names)
+	}
+	s.WouldRepair = slices.Clone(s.WouldRepair[:min(len(s.WouldRepair), 8*r.names)])
+	for i, repair := range s.WouldRepair {
+		s.WouldRepair[i].Action = check.Shorten(repair.Action, r.text)
 	}
 	return s
 }
@@ -150,6 +159,10 @@ func (s Summary) Essence() string {
 	for i := range s.Warnings {
 		s.Warnings[i].Message, s.Warnings[i].Remedy = "", ""
 	}
+	s.WouldRepair = slices.Clone(s.WouldRepair)
+	for i := range s.WouldRepair {
+		s.WouldRepair[i].Action = ""
+	}
 	return s.marshal()
 }
 
@@ -169,7 +182,8 @@ func DecodeSummary(text string) (*Summary, error) {
 	switch {
 	case s.Format > summaryFormat:
 		return nil, fmt.Errorf("it has format %d, which needs a newer virtlet-agent", s.Format)
-	case s.Format != summaryFormat, s.Agent == "", s.MoreWarnings < 0, slices.ContainsFunc(s.Warnings, incomplete):
+	case s.Format != summaryFormat, s.Agent == "", s.MoreWarnings < 0, len(s.CPU.Features) > 2*featuresLimit,
+		slices.ContainsFunc(s.Warnings, incomplete):
 		return nil, errors.New("it lacks a field, or has a wrong value")
 	}
 	return &s, nil

@@ -13,13 +13,15 @@ func runUninstall(t *testing.T, s *runSite) {
 	s.api.Kubectl("patch", "node", s.name, "--subresource=status", "-p", `{"status":{"conditions":[{"type":"Ready","status":"True"}]}}`)
 	state := func() string {
 		node := s.api.GetNode(s.name)
-		return fmt.Sprint(node.Labels, node.Spec.Taints, node.Status.Conditions)
+		return fmt.Sprint(node.Labels, node.Annotations, node.Spec.Taints, node.Status.Conditions)
 	}
 	clean := state()
 	s.breakHost()
 	a := s.start("--taint")
 	s.awaitTaint(true)
+	s.awaitSummary(`"agent":`)
 	a.stop(t)
+	s.sh.Must("virtlet-agent", "silence", "disk.space", "--node-name", s.name, "--for=1h")
 	marked := state()
 
 	uninstall := func(code int, args ...string) string {
@@ -33,7 +35,7 @@ func runUninstall(t *testing.T, s *runSite) {
 	runWantText(t, uninstall(2), "--node-name or --all-nodes")
 	runWantText(t, uninstall(2, "--all-nodes", "--node-name", s.name), "--node-name or --all-nodes")
 	runWantText(t, uninstall(2, "--node-name", "nowhere"), `"nowhere" not found`)
-	runWantText(t, uninstall(0, "--node-name", s.name, "--dry-run"), "would remove", runReady, runLabel, runTaint)
+	runWantText(t, uninstall(0, "--node-name", s.name, "--dry-run"), "would remove", runReady, runLabel, runTaint, runSummary, runSilences)
 	runWantText(t, uninstall(1, "--node-name", s.name, "--kubeconfig", s.api.UserKubeconfig("weak", "agents")), "remove the taint", "forbidden")
 	if now := state(); now != marked {
 		t.Errorf("%s became %s", marked, now)

@@ -18,10 +18,12 @@ import (
 
 // The names are spelt out, so that a change to this public interface breaks a test.
 const (
-	runLabel = "virtlet.cloud/vm-ready"
-	runTaint = "virtlet.cloud/vm-not-ready"
-	runReady = "VMHostReady"
-	runSetup = "VMHostSetupProblem"
+	runLabel    = "virtlet.cloud/vm-ready"
+	runTaint    = "virtlet.cloud/vm-not-ready"
+	runReady    = "VMHostReady"
+	runSummary  = "virtlet.cloud/summary"
+	runSilences = "virtlet.cloud/silences"
+	runSetup    = "VMHostSetupProblem"
 )
 
 var runOwnTaint = corev1.Taint{Key: runTaint, Effect: corev1.TaintEffectNoSchedule}
@@ -29,7 +31,7 @@ var runOwnTaint = corev1.Taint{Key: runTaint, Effect: corev1.TaintEffectNoSchedu
 // runRBAC gives the group agents what the manifests give the agent, and the group tainters what --taint adds.
 const runRBAC = `
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: agents}, rules: [
-  {apiGroups: [""], resources: [nodes], verbs: [get]},
+  {apiGroups: [""], resources: [nodes], verbs: [get, watch]},
   {apiGroups: [""], resources: [nodes/status], verbs: [patch]}]}
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: agents},
@@ -156,6 +158,14 @@ func (s *runSite) await(kind corev1.NodeConditionType, status corev1.ConditionSt
 		return c.Status == status
 	})
 	return c
+}
+
+// awaitSummary waits for the summary's JSON to hold a text.
+func (s *runSite) awaitSummary(text string) {
+	s.t.Helper()
+	lab.Eventually(s.t, "the summary to hold "+text, func() bool {
+		return strings.Contains(s.api.GetNode(s.name).Annotations[runSummary], text)
+	})
 }
 
 func (s *runSite) wantLabel(want string) {

@@ -52,7 +52,7 @@ func TestRunTellsTheNodeTheTruth(t *testing.T) {
 	t.Run("uninstall cleans all nodes", func(t *testing.T) {
 		runWantText(t, n.For(t).Must("virtlet-agent", "uninstall", "--all-nodes"), "listed: removed", "away: removed")
 		for _, node := range lab.Get[corev1.NodeList](api, "/api/v1/nodes").Items {
-			if node.Labels[runLabel] != "" || slices.Contains(node.Spec.Taints, runOwnTaint) ||
+			if node.Labels[runLabel]+node.Annotations[runSummary] != "" || slices.Contains(node.Spec.Taints, runOwnTaint) ||
 				slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 					return c.Type == runReady || strings.HasSuffix(string(c.Type), "Problem")
 				}) {
@@ -84,6 +84,7 @@ func runFaultAndRecovery(t *testing.T, s *runSite) {
 	a := s.start("--heartbeat=10m")
 	s.await(runReady, corev1.ConditionTrue)
 	s.wantLabel("true")
+	s.awaitSummary(`"agent":`)
 	if got := s.api.GetNode(s.name).Status.Conditions; len(got) != 2 {
 		t.Errorf("conditions without a selected check are published: %v", got)
 	}
@@ -116,11 +117,11 @@ func runFaultAndRecovery(t *testing.T, s *runSite) {
 	s.awaitEvent("Recovered", 1)
 
 	a.stop(t)
-	if writes, node := s.nodeWrites(), s.api.GetNode(s.name); writes != 3 || slices.Contains(node.Spec.Taints, runOwnTaint) {
-		t.Errorf("a start, a fault, a recovery and a stop took %d writes, and left the taints %v", writes, node.Spec.Taints)
+	if writes, node := s.nodeWrites(), s.api.GetNode(s.name); writes != 4 || slices.Contains(node.Spec.Taints, runOwnTaint) {
+		t.Errorf("a start, its summary, a fault, a recovery and a stop took %d writes, and left the taints %v", writes, node.Spec.Taints)
 	}
 	for _, r := range s.api.Requests(s.name) {
-		if r.Response.Code >= http.StatusBadRequest || r.Verb == "watch" || r.Verb == "list" {
+		if r.Response.Code >= http.StatusBadRequest || r.Verb == "watch" && r.Object.Name != s.name || r.Verb == "list" {
 			t.Errorf("the agent made the request %+v", r)
 		}
 	}

@@ -23,6 +23,8 @@ type Config struct {
 	// Sweep, if it is longer, takes the place of Interval for a check that does not apply, or that has SlowSweep and passes.
 	Sweep   time.Duration
 	Watcher *watch.Watcher
+	// NoRepair leaves each repair on offer in its result.
+	NoRepair bool
 
 	// Report gets each result that counts, one at a time. It must not block.
 	Report func(check.Result)
@@ -167,6 +169,9 @@ func (l *Loop) runPass(ctx context.Context, p pass) {
 	p.engine.Run(ctx, check.Pass{
 		IDs: p.ids,
 		MayRepair: func(found check.Result) bool {
+			if l.config.NoRepair {
+				return false
+			}
 			l.reportUnlessRepaired(ctx, found)
 			return ctx.Err() == nil
 		},

@@ -27,6 +27,7 @@ const (
 // Metrics holds the latest result of each check, and the agent's counters. A
 // scrape reads only those, and never touches the host.
 type Metrics struct {
+	nodeState
 	registry                      *prometheus.Registry
 	repairs, apiWrites, apiErrors *prometheus.CounterVec
 	status, duration, lastPass    *prometheus.Desc
@@ -164,7 +165,7 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 		}
 		for _, status := range check.Statuses {
 			value := 0.0
-			if status == r.Status {
+			if status == m.capped(r.ID, r.Status) {
 				value = 1
 			}
 			emit(m.status, prometheus.GaugeValue, value, r.ID, string(status))

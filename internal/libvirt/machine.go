@@ -1,0 +1,88 @@
+package libvirt
+
+import (
+	"cmp"
+	"context"
+	"encoding/xml"
+	"fmt"
+	"slices"
+
+	rpc "github.com/digitalocean/go-libvirt"
+	"libvirt.org/go/libvirtxml"
+)
+
+// A Machine is what decides whether guests can migrate between two hosts. What libvirt does not know is empty.
+type Machine struct {
+	Libvirt, QEMU       string
+	UUID                string
+	Arch, Vendor, Model string
+	// Features are the CPU's migratable features, those of its model included, sorted.
+	Features []string
+}
+
+// Machine describes the host. It asks the daemon once for each reading of Capabilities.
+func (c *Client) Machine(ctx context.Context) (Machine, error) {
+	if _, err := c.Capabilities(ctx); err != nil {
+		return Machine{}, err
+	}
+	return withDriver(ctx, c, capabilitiesDriver, func(cn *conn) (Machine, error) {
+		known := cn.capabilities.known.Load()
+		if known == nil {
+			return Machine{}, ErrHungUp // the connection is a new one
+		}
+		known.askMachine.Do(func() {
+			known.machine = startRequest(c.options.Timeout, func() (Machine, error) {
+				return call(context.Background(), cn, func(api *rpc.Libvirt) (Machine, error) {
+					return readMachine(api, known.caps, cn.version), nil
+				})
+			}, func(bool) {})
+		})
+		if r := known.machine; r.wait(ctx, r.stuck) {
+			return r.value, r.err
+		}
+		return Machine{}, fmt.Errorf("libvirt did not answer: %w", cmp.Or(ctx.Err(), context.DeadlineExceeded))
+	})
+}
+
+// readMachine leaves out the questions that would fail, since the daemon logs each as an error.
+func readMachine(api *rpc.Libvirt, caps *libvirtxml.Caps, version string) Machine {
+	m, cpu := Machine{Libvirt: version, UUID: caps.Host.UUID}, caps.Host.CPU
+	if cpu == nil {
+		return m
+	}
+	m.Arch, m.Vendor, m.Model = cpu.Arch, cpu.Vendor, cpu.Model
+	if slices.ContainsFunc(caps.Guests, func(g libvirtxml.CapsGuest) bool { return g.Arch.Name == cpu.Arch }) {
+		if v, err := api.ConnectGetVersion(); err == nil {
+			m.QEMU = versionText(v)
+		}
+	}
+	if cpu.Model != "" {
+		m.Features = allFeatures(api, cpu)
+	}
+	return m
+}
+
+func versionText(v uint64) string { return fmt.Sprintf("%d.%d.%d", v/1e6, v/1e3%1e3, v%1e3) }
+
+// allFeatures expands the CPU. Capabilities list only what it has beyond its model, which says nothing across models.
+func allFeatures(api *rpc.Libvirt, cpu *libvirtxml.CapsHostCPU) (features []string) {
+	host, err := xml.Marshal(libvirtxml.CapsHostCPU{Arch: cpu.Arch, Vendor: cpu.Vendor, Model: cpu.Model, FeatureFlags: cpu.FeatureFlags})
+	if err != nil {
+		return nil
+	}
+	text, err := api.ConnectBaselineCPU([]string{string(host)}, rpc.ConnectBaselineCPUExpandFeatures|rpc.ConnectBaselineCPUMigratable)
+	if err != nil {
+		return nil
+	}
+	expanded, err := decode[libvirtxml.DomainCPU](text)
+	if err != nil {
+		return nil
+	}
+	for _, f := range expanded.Features {
+		if f.Policy != "disable" {
+			features = append(features, f.Name)
+		}
+	}
+	slices.Sort(features)
+	return features
+}
