@@ -3,11 +3,14 @@
 package netsetup
 
 import (
+	"slices"
+
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/netsetup/internal/vmnet"
 )
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{tun(e), vhost(e), netnsDir(e), netnsEntries(e)}
+	return slices.Concat([]*check.Check{tun(e), vhost(e)}, vmnet.Checks(e), []*check.Check{netnsDir(e), netnsEntries(e)})
 }

@@ -3,18 +3,14 @@ package libvirtd
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
 )
 
-const (
-	// spareFiles allows for the descriptors that a failed connection has given back.
-	spareFiles   = 4
-	namedHolders = 3
-)
+// spareFiles allows for the descriptors that a failed connection has given back.
+const spareFiles = 4
 
 var (
 	tooManyClients = check.Reason{
@@ -61,21 +57,9 @@ func limitReached(ctx context.Context, h *host.Host, advice advice, failure erro
 	return check.Result{}, false
 }
 
-// heldBy names the main holders. It gives no counts, which would change while the fault stays the same.
 func heldBy(ctx context.Context, h *host.Host, load libvirt.Load) string {
-	holders := load.Holders(ctx, h)
-	if len(holders) == 0 {
-		return ""
+	if names := load.MainHolders(ctx, h); len(names) > 0 {
+		return "; most of its connections are held by " + check.List(names)
 	}
-	var names []string
-	for _, holder := range holders[:min(len(holders), namedHolders)] {
-		switch {
-		case 4*holder.Connections < holders[0].Connections:
-		case holder.PID != 0 && holder.Connections > 1:
-			names = append(names, fmt.Sprintf("%s (process %d)", holder.Name, holder.PID))
-		default:
-			names = append(names, holder.Name)
-		}
-	}
-	return "; most of its connections are held by " + check.List(names)
+	return ""
 }

@@ -14,10 +14,13 @@ import (
 	"virtlet-agent/hostprep/logs"
 	"virtlet-agent/hostprep/vms"
 	"virtlet-agent/images"
+	"virtlet-agent/internal/certs"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/kubevirt"
+	"virtlet-agent/internal/limits"
+	"virtlet-agent/internal/migration"
 	"virtlet-agent/internal/nodeapi"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/site"
@@ -37,6 +40,9 @@ var packages = []func(*env.Env) []*check.Check{
 	sriov.Checks,
 	libvirtd.Checks,
 	vms.Checks,
+	certs.Checks,
+	migration.Checks,
+	limits.Checks,
 	logs.Checks,
 	images.Checks,
 	cri.Checks,

@@ -5,9 +5,11 @@ package facts
 import (
 	"sync"
 
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/libvirt"
 )
 
 // Facts are the readings of one host.
@@ -19,6 +21,7 @@ type Facts struct {
 	kubeletFacts
 	libvirtFacts
 	exitFacts
+	remoteFacts
 	filesFacts
 
 	apiMu sync.Mutex
@@ -30,6 +33,7 @@ func New(h *host.Host, options *config.Options, useLibvirt bool) *Facts {
 	f := &Facts{host: h, options: options}
 	f.exited.open()
 	f.openLibvirt(useLibvirt)
+	f.confFiles.Wake.Paths = check.Paths(libvirt.ConfFiles...)
 	f.openFiles()
 	return f
 }

@@ -122,6 +122,9 @@ func (f *Facts) Domains(ctx context.Context) ([]libvirt.Domain, error) {
 	return f.domains.get(ctx, f, f.Libvirt.Domains)
 }
 
+// WatchDomains makes the calling check run again when a domain changes. It does not connect.
+func (f *Facts) WatchDomains(ctx context.Context) { f.domains.Read(ctx) }
+
 // Pools returns libvirt's storage pools.
 func (f *Facts) Pools(ctx context.Context) ([]libvirt.Pool, error) {
 	return f.pools.get(ctx, f, f.Libvirt.Pools)

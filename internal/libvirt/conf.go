@@ -40,6 +40,9 @@ func (c Conf) Int(key string, fallback int) int {
 	return fallback
 }
 
+// On reports whether a switch is set to anything but 0.
+func (c Conf) On(key string) bool { return c.Int(key, 0) != 0 }
+
 // List returns a setting's values, and whether the file has it.
 func (c Conf) List(key string) (values []string, set bool) {
 	values, set = c[key]
@@ -120,8 +123,8 @@ func (d Daemon) ConfFile() string {
 			return file
 		}
 	}
-	if d.Name == modularDaemon {
-		return defaultConfFile(modularDaemon)
+	if d.Name == modularDaemon || d.Name == proxyDaemon {
+		return defaultConfFile(d.Name)
 	}
 	return defaultConfFile(monolithicDaemon)
 }

@@ -50,3 +50,9 @@ func (e *connectionError) Error() string {
 	return "there is no working connection to libvirt: " + e.error.Error()
 }
 func (e *connectionError) Unwrap() error { return e.error }
+
+// NotConnected reports whether an error comes from the lack of a working connection.
+func NotConnected(err error) bool {
+	_, is := errors.AsType[*connectionError](err)
+	return is
+}

@@ -3,10 +3,8 @@ package libvirt
 import (
 	"cmp"
 	"context"
-	"encoding/binary"
-	"encoding/hex"
+	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,10 +44,10 @@ func (d Daemon) Load(ctx context.Context, h *host.Host) (Load, error) {
 	}
 	waitsIn, _ := d.Read("wchan") // not every kernel tells
 	load := Load{
-		MaxClients:          conf.Int("max_clients", defaultMaxClients),
+		MaxClients:          conf.MaxClients(),
 		MaxAnonymousClients: conf.Int("max_anonymous_clients", defaultMaxAnonymousClients),
 		Files:               files,
-		MaxFiles:            maxFiles(d.Process),
+		MaxFiles:            SoftLimit(d.Process, "open files"),
 		Idle:                strings.Contains(waitsIn, "poll"),
 		peers:               map[uint32]bool{},
 		remote:              map[string]int{},
@@ -58,13 +56,17 @@ func (d Daemon) Load(ctx context.Context, h *host.Host) (Load, error) {
 	return load, load.countLocal(ctx, h, held)
 }
 
-func maxFiles(p host.Process) int {
+// SoftLimit returns one of a process's resource limits, such as "open files", or 0 if it has none.
+func SoftLimit(p host.Process, resource string) int {
 	limits, _ := p.Read("limits")
-	_, rest, _ := strings.Cut(limits, "Max open files")
+	_, rest, _ := strings.Cut(limits, "Max "+resource)
 	soft, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
 	limit, _ := strconv.Atoi(soft) // or "unlimited"
 	return limit
 }
+
+// MaxClients returns how many clients a daemon with this configuration accepts.
+func (c Conf) MaxClients() int { return c.Int("max_clients", defaultMaxClients) }
 
 // countLocal looks in every network namespace, since both ends of a connection belong to that of the client.
 func (l *Load) countLocal(ctx context.Context, h *host.Host, held map[uint32]bool) error {
@@ -98,44 +100,20 @@ func (l *Load) countLocal(ctx context.Context, h *host.Host, held map[uint32]boo
 }
 
 func (l *Load) countRemote(p host.Process, held map[uint32]bool) {
-	const local, remote, state, inode = 1, 2, 3, 9 // columns
-	var connections [][]string
-	ports := map[string]bool{}
-	for _, file := range []string{"net/tcp", "net/tcp6"} {
-		table, _ := p.Read(file) // there may be no IPv6
-		for line := range strings.Lines(table) {
-			row := strings.Fields(line)
-			if len(row) <= inode {
-				continue
-			}
-			if n, _ := strconv.ParseUint(row[inode], 10, 32); !held[uint32(n)] {
-				continue
-			}
-			_, row[local], _ = strings.Cut(row[local], ":")
-			if n, _ := strconv.ParseUint(row[state], 16, 8); n == stateListen {
-				ports[row[local]] = true
-			} else {
-				connections = append(connections, row)
-			}
+	sockets, _ := InetSockets(p) // the daemon may have exited
+	sockets = slices.DeleteFunc(sockets, func(s InetSocket) bool { return !held[s.inode] })
+	ports := map[uint16]bool{}
+	for _, s := range sockets {
+		if s.Listens() {
+			ports[s.Local.Port()] = true
 		}
 	}
-	for _, row := range connections {
-		if ports[row[local]] {
+	for _, s := range sockets {
+		if !s.Listens() && ports[s.Local.Port()] {
 			l.Clients++
-			l.remote[procAddress(row[remote])]++
+			l.remote[s.remote.Addr().String()]++
 		}
 	}
-}
-
-// procAddress decodes an address of /proc/net/tcp, which is written as words in the machine's byte order.
-func procAddress(column string) string {
-	digits, _, _ := strings.Cut(column, ":")
-	raw, _ := hex.DecodeString(digits)
-	for i := 0; i+4 <= len(raw); i += 4 {
-		binary.NativeEndian.PutUint32(raw[i:], binary.BigEndian.Uint32(raw[i:]))
-	}
-	address, _ := netip.AddrFromSlice(raw)
-	return address.Unmap().String()
 }
 
 // A Holder is a program, or a remote address, that is connected to the daemon.
@@ -174,4 +152,20 @@ func (l Load) Holders(ctx context.Context, h *host.Host) []Holder {
 	return slices.SortedFunc(maps.Values(byName), func(a, b Holder) int {
 		return cmp.Or(cmp.Compare(b.Connections, a.Connections), cmp.Compare(a.Name, b.Name))
 	})
+}
+
+// MainHolders names the few holders that stand out. It gives no counts, which would change while a fault stays the same.
+func (l Load) MainHolders(ctx context.Context, h *host.Host) (names []string) {
+	const most = 3
+	holders := l.Holders(ctx, h)
+	for _, holder := range holders[:min(len(holders), most)] {
+		switch {
+		case 4*holder.Connections < holders[0].Connections:
+		case holder.PID != 0 && holder.Connections > 1:
+			names = append(names, fmt.Sprintf("%s (process %d)", holder.Name, holder.PID))
+		default:
+			names = append(names, holder.Name)
+		}
+	}
+	return names
 }

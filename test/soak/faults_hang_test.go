@@ -15,10 +15,10 @@ var hangFaults = []*fault{
 	{
 		name: "a mount hangs on " + stateDisk, shows: statuses{"config.file": lab.Unknown, "dirs.state": lab.Unknown, "disk.space": lab.Unknown},
 		// These read the node's settings, or need a check that does.
-		upsets: []string{
+		upsets: append([]string{
 			"mounts.shared", "kvm.device", "kvm.access", "cni.config", "sriov.iommu", "sriov.vfs", "libvirt.owner", "libvirt.connection",
 			"libvirt.ceph", "vms.survival", "images.store", "images.translations", "runtime.criproxy", "runtime.virtlet",
-		},
+		}, askLibvirt...),
 		inject: func(c *campaign) func() { return c.hang(stateDisk) },
 	},
 }

@@ -46,9 +46,15 @@ func once(strike func(*campaign)) func(*campaign) func() {
 	}
 }
 
+// askLibvirt are checks that have no verdict of their own without the daemon.
+var askLibvirt = []string{
+	"net.networks", "net.bridges", "net.ovs", "net.firewall", "certs.daemon", "certs.qemu",
+	"migration.listen", "migration.address", "migration.uuid", "limits.clients", "limits.clock",
+}
+
 var daemonFaults = []*fault{
 	{
-		name: "libvirtd is killed", shows: statuses{"libvirt.connection": lab.Fail}, upsets: []string{"libvirt.owner"},
+		name: "libvirtd is killed", shows: statuses{"libvirt.connection": lab.Fail}, upsets: append([]string{"libvirt.owner"}, askLibvirt...),
 		inject: func(c *campaign) func() {
 			c.libvirtd.Signal(pick(c, syscall.SIGKILL, syscall.SIGTERM))
 			c.libvirtd.Wait()
@@ -56,7 +62,7 @@ var daemonFaults = []*fault{
 		},
 	},
 	{
-		name: "libvirtd is stopped", shows: statuses{"libvirt.connection": lab.Fail},
+		name: "libvirtd is stopped", shows: statuses{"libvirt.connection": lab.Fail}, upsets: askLibvirt,
 		inject: func(c *campaign) func() {
 			c.libvirtd.Signal(syscall.SIGSTOP)
 			return pick(c, c.libvirtd.Restart, func() { c.libvirtd.Signal(syscall.SIGCONT) })

@@ -19,8 +19,8 @@ const (
 // groups are spelt out, so that the agent is not judged by its own table.
 var groups = map[string][]string{
 	"KVMProblem":         {"kvm", "kernel"},
-	"LibvirtProblem":     {"libvirt", "vms"},
-	"VMHostSetupProblem": {"config", "dirs", "mounts", "flexvolume", "agent", "site"},
+	"LibvirtProblem":     {"libvirt", "vms", "certs", "migration"},
+	"VMHostSetupProblem": {"config", "dirs", "mounts", "flexvolume", "limits", "agent", "site"},
 	"VMNetworkProblem":   {"net", "netns", "cni", "sriov"},
 	"VMStorageProblem":   {"logs", "disk", "images"},
 	"VMRuntimeProblem":   {"runtime"},

@@ -1,0 +1,83 @@
+package certs
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"time"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/stall"
+)
+
+// served returns the certificate that a listener of the host's presents. It leaves before it would have to show one.
+// greet, unless nil, speaks what comes before TLS.
+func served(
+	ctx context.Context, h *host.Host, timeout time.Duration, at netip.AddrPort, greet func(net.Conn) error,
+) (*x509.Certificate, error) {
+	ctx, cancel := stall.WithTimeout(ctx, timeout)
+	defer cancel()
+	var conn net.Conn
+	err := h.Enter(func() (err error) {
+		conn, err = new(net.Dialer).DialContext(ctx, "tcp", at.String()) // an unspecified address is this host
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if greet != nil {
+		if err := greet(conn); err != nil {
+			return nil, err
+		}
+	}
+	var leaf *x509.Certificate
+	err = tls.Client(conn, &tls.Config{
+		InsecureSkipVerify: true, // nothing is sent, and the certificate is only looked at
+		VerifyConnection: func(state tls.ConnectionState) error {
+			leaf = state.PeerCertificates[0]
+			return errors.New("seen")
+		},
+	}).Handshake()
+	if leaf == nil {
+		return nil, fmt.Errorf("TLS handshake with %s: %w", at, err)
+	}
+	return leaf, nil
+}
+
+// greetVNC negotiates VeNCrypt. It stops long before the step at which QEMU would drop another viewer.
+func greetVNC(conn net.Conn) error {
+	const version, veNCrypt = "RFB 003.008\n", 19
+	// QEMU offers one type of security, and one subtype.
+	var got struct {
+		version [len(version)]byte
+		types   [2]byte
+		release [2]byte
+		subtype [1 + 1 + 4]byte
+		accept  [1]byte
+	}
+	for _, exchange := range [][2][]byte{
+		{got.version[:], []byte(version)},
+		{got.types[:], {veNCrypt}},
+		{got.release[:], got.release[:]},
+		{got.subtype[:], got.subtype[2:]},
+		{got.accept[:], nil},
+	} {
+		if _, err := io.ReadFull(conn, exchange[0]); err != nil {
+			return err
+		}
+		if got.types[0] != 0 && got.types[1] != veNCrypt {
+			return errors.New("the console does not use TLS")
+		}
+		if _, err := conn.Write(exchange[1]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,159 @@
+package libvirt
+
+import (
+	"context"
+	"io/fs"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"virtlet-agent/internal/host"
+)
+
+// proxyDaemon takes remote clients for the modular daemons.
+const proxyDaemon = "virtproxyd"
+
+// ConfFiles are the usual places of the files that Remote and the QEMU driver's settings come from.
+var ConfFiles = []string{defaultConfFile(monolithicDaemon), defaultConfFile(proxyDaemon), QEMUConf}
+
+// Remote is how the node takes libvirt's clients from other hosts.
+type Remote struct {
+	// Server is libvirtd or virtproxyd. Its PID is 0 while it does not run.
+	Server   host.Process
+	ConfFile string
+	Conf     Conf
+	// Root is the files as the server sees them.
+	Root *host.Host
+	// ListenFlag says that the server honours listen_tls and listen_tcp.
+	ListenFlag bool
+	TLS, TCP   Transport
+}
+
+// A Transport is one of the two kinds of remote connection.
+type Transport struct {
+	// Name is "tls" or "tcp", as in the names of its settings.
+	Name string
+	Port uint16
+	// Configured says that the file asks for it, and Activated that systemd's socket unit does.
+	Configured, Activated bool
+	// Listeners are where the server, or systemd for it, listens on Port.
+	Listeners []netip.AddrPort
+}
+
+// Unit returns the name of a transport's socket unit.
+func (r *Remote) Unit(t Transport) string { return r.Server.Name + "-" + t.Name + ".socket" }
+
+// InUse reports whether the server serves the transport, or would after a restart.
+func (r *Remote) InUse(t Transport) bool {
+	return t.Activated || t.Configured && (r.ListenFlag || r.Server.PID == 0) || len(t.Listeners) > 0
+}
+
+// Public returns the listeners that other hosts can reach.
+func (t Transport) Public() []netip.AddrPort {
+	return slices.DeleteFunc(slices.Clone(t.Listeners), func(a netip.AddrPort) bool { return a.Addr().IsLoopback() })
+}
+
+// Reachable reports whether other hosts can connect without SSH.
+func (r *Remote) Reachable() bool { return len(r.TLS.Public())+len(r.TCP.Public()) > 0 }
+
+// ReadRemote reads the remote set-up of a daemon, without connecting. With nil, it reads that of the host's libvirtd.
+func ReadRemote(ctx context.Context, h *host.Host, d *Daemon) (*Remote, error) {
+	server := Daemon{Process: host.Process{Name: monolithicDaemon}, OnHost: true}
+	r := &Remote{Root: h, ConfFile: defaultConfFile(monolithicDaemon)}
+	if d != nil {
+		server, r.Root = *d, d.Files(h)
+	}
+	if server.Name == modularDaemon {
+		processes, err := h.Processes(ctx)
+		if err != nil {
+			return nil, err
+		}
+		server.Process, r.ConfFile = host.Process{Name: proxyDaemon}, defaultConfFile(proxyDaemon)
+		if i := slices.IndexFunc(processes, func(p host.Process) bool { return p.Is(proxyDaemon) }); i >= 0 {
+			server.Process = processes[i]
+		}
+	}
+	var args []string
+	if r.Server = server.Process; server.PID != 0 {
+		args, _ = server.Args() // one that has exited has none
+		r.ConfFile = server.ConfFile()
+	}
+	var err error
+	if r.Conf, err = ReadConf(r.Root, r.ConfFile); err != nil {
+		return nil, err
+	}
+
+	listen := slices.Contains(args, "--listen") || slices.Contains(args, "-l")
+	r.ListenFlag = listen || server.Name == proxyDaemon
+	r.TLS, r.TCP = r.transport(h, "tls", 16514, server.OnHost), r.transport(h, "tcp", 16509, server.OnHost)
+	if _, set := r.Conf["listen_tls"]; !set && listen {
+		r.TLS.Configured = true
+	}
+	if listen || r.TLS.Configured || r.TLS.Activated || r.TCP.Configured || r.TCP.Activated {
+		err = r.findListeners(h)
+	}
+	return r, err
+}
+
+func (r *Remote) transport(h *host.Host, name string, port int, onHost bool) Transport {
+	t := Transport{Name: name, Configured: r.Conf.On("listen_" + name)}
+	if service := r.Conf.String(name+"_port", ""); service != "" {
+		if number, err := net.LookupPort("tcp", service); err == nil {
+			port = number
+		}
+	}
+	t.Port = uint16(port)
+	// The first says that the unit is active, and the second that it is enabled.
+	for _, prefix := range []string{"/run/systemd/units/invocation:", "/etc/systemd/system/sockets.target.wants/"} {
+		if _, err := h.Lstat(prefix + r.Unit(t)); err == nil && onHost {
+			t.Activated = true
+		}
+	}
+	return t
+}
+
+func (r *Remote) findListeners(h *host.Host) error {
+	holder := r.Server
+	if holder.PID == 0 {
+		holder = h.Process(1)
+	}
+	sockets, err := InetSockets(holder)
+	if err != nil {
+		return err
+	}
+	held, _, err := socketsHeld(holder)
+	for _, s := range sockets {
+		for _, t := range []*Transport{&r.TLS, &r.TCP} {
+			if s.Listens() && s.Local.Port() == t.Port && held[s.inode] {
+				t.Listeners = append(t.Listeners, s.Local)
+			}
+		}
+	}
+	return err
+}
+
+// ChangedSinceStart reports whether a file under root has changed since a process started.
+func ChangedSinceStart(h *host.Host, p host.Process, root *host.Host, file string) bool {
+	const startField, tick = 19, 10 * time.Millisecond
+	if p.PID == 0 {
+		return false
+	}
+	fields, _ := p.Stat()
+	text, _ := h.ReadAttribute("/proc/uptime")
+	seconds, _, _ := strings.Cut(text, " ")
+	uptime, uptimeErr := time.ParseDuration(seconds + "s")
+	info, err := root.Stat(file)
+	if err != nil || uptimeErr != nil || len(fields) <= startField {
+		return false
+	}
+	ticks, _ := strconv.Atoi(fields[startField])
+	// Both of the kernel's figures are rounded to a tick.
+	return time.Since(Changed(info)) < uptime-time.Duration(ticks+2)*tick
+}
+
+// Changed returns when a file was last written or replaced. Unlike its time of modification, no copy preserves that.
+func Changed(info fs.FileInfo) time.Time { return time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix()) }

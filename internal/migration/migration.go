@@ -1,0 +1,16 @@
+// Package migration holds the checks of what a live migration to this node needs: a port, a name and an identity.
+// All of them only warn, as VMs start without.
+package migration
+
+import (
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/env"
+)
+
+var (
+	afterConnection = []string{"libvirt.connection"}
+	neverMigrates   = check.Skip("Virtlet does not migrate VMs")
+)
+
+// Checks returns the package's checks.
+func Checks(e *env.Env) []*check.Check { return []*check.Check{listen(e), address(e), hostUUID(e)} }
