@@ -3,14 +3,19 @@ package certs
 import (
 	"context"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/reach"
 )
 
 const defaultAuthority = "/etc/pki/CA/cacert.pem"
@@ -72,9 +77,10 @@ func inspectDaemon(ctx context.Context, e *env.Env, loaded *loadedByDaemon) chec
 	}
 
 	own, warnBelow := asServer(remote.Conf), daemonWarnBelow.Value(ctx)
-	server, client := examine(ctx, files, own, warnBelow), verdict{}
+	server, client := examineServer(ctx, e, files, remote, warnBelow), verdict{}
 	if _, err := remote.Root.Stat(asClient.cert); err == nil {
 		client = examine(ctx, files, asClient, warnBelow)
+		client.faults = append(client.faults, keyUsage(ctx, e, asClient.cert, client.leaf)...)
 	}
 	var findings []check.Result
 	for _, f := range server.faults {
@@ -96,6 +102,38 @@ func inspectDaemon(ctx context.Context, e *env.Env, loaded *loadedByDaemon) chec
 	}
 	healthy := check.OK("%s is valid until %s", own.cert, day(server.leaf.NotAfter))
 	return check.Merge(healthy.With(slices.Concat(server.ends, client.ends)...), findings...)
+}
+
+func examineServer(ctx context.Context, e *env.Env, files *reach.View, remote *libvirt.Remote, warnBelow float64) verdict {
+	own := asServer(remote.Conf)
+	v := examine(ctx, files, own, warnBelow)
+	if !remote.Conf.On("tls_no_sanity_certificate") {
+		v.faults = append(v.faults, keyUsage(ctx, e, own.cert, v.leaf)...)
+	}
+	settings := []string{"ca_file", "cert_file", "key_file"}
+	unset := slices.DeleteFunc(slices.Clone(settings), func(key string) bool { return remote.Conf.String(key, "") != "" })
+	if len(unset) > 0 && len(unset) < len(settings) {
+		v.faults = append(v.faults, fault{fatal: true, Result: missing.Found("%s names some files for TLS, but has no %s",
+			remote.ConfFile, strings.Join(unset, " and no ")).WithRemedy("set all of %s, or none", check.List(settings))})
+	}
+	return v
+}
+
+// keyUsage finds a certificate that is sound, as most for ECDSA keys are, but that libvirt before 11 refuses.
+func keyUsage(ctx context.Context, e *env.Env, file string, c *x509.Certificate) []fault {
+	const needed = x509.KeyUsageDigitalSignature | x509.KeyUsageKeyEncipherment
+	binding := func(x pkix.Extension) bool { return x.Critical && x.Id.Equal(asn1.ObjectIdentifier{2, 5, 29, 15}) }
+	if c == nil || c.KeyUsage&needed == needed || !slices.ContainsFunc(c.Extensions, binding) {
+		return nil
+	}
+	machine, _ := e.Libvirt.Machine(ctx) // without a version, there is no verdict
+	major, _, _ := strings.Cut(machine.Libvirt, ".")
+	if number, err := strconv.Atoi(major); err != nil || number >= 11 {
+		return nil
+	}
+	return []fault{{fatal: true, Result: invalid.Found(
+		"libvirt %s refuses %s, whose key usage is not both digital signature and key encipherment", machine.Libvirt, file).
+		WithRemedy("issue the certificate anew with both usages, for an RSA key")}}
 }
 
 func reload(remote *libvirt.Remote) string {
@@ -140,7 +178,7 @@ func StartObstacles(ctx context.Context, e *env.Env) (obstacles []check.Result) 
 		return []check.Result{check.CannotLook(err)}
 	}
 	if remote.InUse(remote.TLS) {
-		for _, f := range examine(ctx, files, asServer(remote.Conf), 0).faults {
+		for _, f := range examineServer(ctx, e, files, remote, 0).faults {
 			if f.fatal || f.Status == check.StatusUnknown || f.Reason == expired.Name {
 				obstacles = append(obstacles, f.Result)
 			}

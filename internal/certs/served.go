@@ -62,7 +62,7 @@ func greetVNC(conn net.Conn) error {
 		subtype [1 + 1 + 4]byte
 		accept  [1]byte
 	}
-	for _, exchange := range [][2][]byte{
+	for i, exchange := range [][2][]byte{
 		{got.version[:], []byte(version)},
 		{got.types[:], {veNCrypt}},
 		{got.release[:], got.release[:]},
@@ -72,7 +72,7 @@ func greetVNC(conn net.Conn) error {
 		if _, err := io.ReadFull(conn, exchange[0]); err != nil {
 			return err
 		}
-		if got.types[0] != 0 && got.types[1] != veNCrypt {
+		if i > 0 && got.types != [2]byte{1, veNCrypt} {
 			return errors.New("the console does not use TLS")
 		}
 		if _, err := conn.Write(exchange[1]); err != nil {

@@ -65,7 +65,7 @@ func (f *Facts) DriverConf(ctx context.Context, d libvirt.Daemon) (libvirt.Conf,
 // Unlike Needs, this leaves a selection of checks clean on a node that has no daemon yet.
 func Unasked(err error) check.Result {
 	switch {
-	case errors.Is(err, ErrNoDaemon):
+	case errors.Is(err, ErrNoDaemon), errors.Is(err, check.ErrLeftOut):
 		return check.Skip("%v", err)
 	case libvirt.NotConnected(err):
 		return check.NeedUnmet.Found("needs libvirt.connection: %v", err)

@@ -98,6 +98,10 @@ func descriptors(p host.Process) ([]string, error) {
 // guestName returns the name of the domain that a QEMU runs. In its options, a comma is doubled.
 func guestName(p host.Process) string {
 	args, _ := p.Args() // one that has exited has none
+	return nameInArgs(args)
+}
+
+func nameInArgs(args []string) string {
 	for _, arg := range args {
 		if options, ok := strings.CutPrefix(arg, "guest="); ok {
 			name, _, _ := strings.Cut(strings.ReplaceAll(options, ",,", "\x00"), ",")

@@ -133,7 +133,11 @@ func judgeName(ctx context.Context, h, daemonRoot *host.Host, name, source strin
 
 func inHostsFile(root *host.Host, name string) bool {
 	text, _ := root.ReadFile(hostsFile, hostsLimit) // without it, the resolver is asked
-	for line := range strings.Lines(string(text)) {
+	return listsHost(string(text), name)
+}
+
+func listsHost(hosts, name string) bool {
+	for line := range strings.Lines(hosts) {
 		line, _, _ = strings.Cut(line, "#")
 		if slices.ContainsFunc(strings.Fields(line), func(field string) bool { return strings.EqualFold(field, name) }) {
 			return true

@@ -3,6 +3,7 @@ package lab
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -17,12 +18,15 @@ type LibvirtOptions struct {
 	DaemonConf, QEMUConf string
 	// QEMUHook is a script for /etc/libvirt/hooks/qemu.
 	QEMUHook string
+	// Listen starts the daemon with --listen.
+	Listen bool
 }
 
 // Libvirtd is the real daemon, running on a node. Kill and Signal come from its Proc.
 type Libvirtd struct {
 	*Proc
 	node *Node
+	argv []string
 }
 
 // StartLibvirtd configures and starts libvirtd, and returns once it answers.
@@ -30,7 +34,10 @@ type Libvirtd struct {
 func (n *Node) StartLibvirtd(options ...LibvirtOptions) *Libvirtd {
 	n.t.Helper()
 	n.ConfigureLibvirt(options...)
-	l := &Libvirtd{node: n}
+	l := &Libvirtd{node: n, argv: []string{"libvirtd"}}
+	if slices.ContainsFunc(options, func(o LibvirtOptions) bool { return o.Listen }) {
+		l.argv = append(l.argv, "--listen")
+	}
 	l.Restart()
 	return l
 }
@@ -69,7 +76,7 @@ func (l *Libvirtd) Restart() {
 	if l.Proc != nil {
 		l.Kill()
 	}
-	l.Proc = l.node.Start("libvirtd")
+	l.Proc = l.node.Start(l.argv...)
 	l.Await("libvirtd to answer", l.node.LibvirtAnswers)
 }
 
@@ -142,11 +149,16 @@ func (n *Node) StartGuest(name string) *Guest {
 	g := n.DefineGuest(name)
 	n.Virsh("start", name)
 	Eventually(n.t, "guest "+name+" to boot", func() bool { return n.ReadFile(g.Console) == "up" })
-	// libvirt's PID file is of no use when the daemon is in a pod with its own PIDs.
-	pid, err := strconv.Atoi(n.Must("pgrep", "-f", "^/usr/bin/qemu-system-x86_64 -name guest="+name+","))
-	must(n.t, err)
-	g.PID = pid
+	g.findPID()
 	return g
+}
+
+// findPID does without libvirt's PID file, which is of no use when the daemon is in a pod with its own PIDs.
+func (g *Guest) findPID() {
+	g.node.t.Helper()
+	var err error
+	g.PID, err = strconv.Atoi(g.node.Must("pgrep", "-f", "^/usr/bin/qemu-system-x86_64 -name guest="+g.Name+","))
+	must(g.node.t, err)
 }
 
 // Alive tells, without asking libvirtd, whether the guest's QEMU is there and neither stopped nor dead.

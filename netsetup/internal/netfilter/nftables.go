@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"syscall"
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -81,8 +82,14 @@ func ask(message, flags int, family uint8, arguments ...*nl.RtAttr) ([]reply, er
 // attributes holds netlink attributes by their types.
 type attributes map[uint16][]byte
 
+// split gives nothing for malformed data. It drops a tail without padding, on which the library would panic.
+func split(data []byte) []syscall.NetlinkRouteAttr {
+	list, _ := nl.ParseRouteAttr(data[:len(data)&^(unix.NLA_ALIGNTO-1)])
+	return list
+}
+
 func parse(data []byte) attributes {
-	list, _ := nl.ParseRouteAttr(data) // the kernel's are well formed
+	list := split(data)
 	all := make(attributes, len(list))
 	for _, a := range list {
 		all[a.Attr.Type&nl.NLA_TYPE_MASK] = a.Value
@@ -103,7 +110,7 @@ func (a attributes) number(kind uint16) uint32 {
 }
 
 func (a attributes) list(kind uint16) []attributes {
-	list, _ := nl.ParseRouteAttr(a[kind])
+	list := split(a[kind])
 	elements := make([]attributes, len(list))
 	for i, element := range list {
 		elements[i] = parse(element.Value)

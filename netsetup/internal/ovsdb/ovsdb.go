@@ -122,6 +122,13 @@ func Read(ctx context.Context, socket string) (Switch, error) {
 	}
 	defer func() { _ = conn.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err = io.WriteString(conn, query); err != nil {
+		return Switch{}, err
+	}
+	return decode(io.LimitReader(conn, replyLimit))
+}
+
+func decode(answer io.Reader) (Switch, error) {
 	var reply struct {
 		Result []struct {
 			Rows  []row
@@ -129,10 +136,7 @@ func Read(ctx context.Context, socket string) (Switch, error) {
 		}
 		Error json.RawMessage
 	}
-	if _, err = io.WriteString(conn, query); err == nil {
-		err = json.NewDecoder(io.LimitReader(conn, replyLimit)).Decode(&reply)
-	}
-	if err != nil {
+	if err := json.NewDecoder(answer).Decode(&reply); err != nil {
 		return Switch{}, err
 	} else if len(reply.Result) != tables {
 		return Switch{}, fmt.Errorf("the database answers %s", reply.Error)

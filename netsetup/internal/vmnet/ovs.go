@@ -27,7 +27,8 @@ const (
 	// ovsSettle lets the switch restart, or apply a change.
 	ovsSettle = 2 * time.Second
 
-	startOVS = "start Open vSwitch (the service openvswitch-switch or openvswitch, or its pod), or find out from its log why it exits"
+	ovsSilent = "Open vSwitch's database does not answer at " + ovsSocket
+	startOVS  = "start Open vSwitch (the service openvswitch-switch or openvswitch, or its pod), or find out from its log why it exits"
 )
 
 var (
@@ -63,7 +64,7 @@ func openVSwitch(e *env.Env, w *linkWatch) *check.Check {
 		Requires: profile.Libvirt,
 		Live:     true,
 		After:    afterConnection,
-		// Half of it is for libvirt, and the rest tells a stuck database from a busy node.
+		// A third of it is for libvirt, and the rest tells a stuck database from a busy node.
 		Timeout: 3 * e.Timeout,
 		Wake:    check.Wake{Paths: check.Paths(ovsSocket, ovsPIDFile)},
 		Inspect: func(ctx context.Context) check.Result {
@@ -88,15 +89,19 @@ func inspectOVS(ctx context.Context, e *env.Env, w *linkWatch, t *topology) chec
 	}
 
 	state, fault, err := readSwitch(ctx, e)
+	forAll, forSome := ovsDownForAll, ovsDown
+	if fault == ovsSilent { // it has had its time already
+		forAll.Settle, forSome.Settle = 0, 0
+	}
 	switch {
 	case errors.Is(err, errOVSElsewhere):
 		return check.Skip("%v", err)
 	case err != nil:
 		return check.CannotLook(err)
 	case fault != "" && everyVM:
-		return ovsDownForAll.Found("%s", fault)
+		return forAll.Found("%s", fault)
 	case fault != "":
-		return affecting(ovsDown.Found("%s", fault), t.domains(func(p plug) bool { return p.ovs }))
+		return affecting(forSome.Found("%s", fault), t.domains(func(p plug) bool { return p.ovs }))
 	}
 
 	var findings []check.Result
@@ -159,8 +164,10 @@ func readSwitch(ctx context.Context, e *env.Env) (state ovsdb.Switch, fault stri
 		return state, "Open vSwitch's database does not run: there is no " + ovsSocket, nil
 	case errors.Is(err, unix.ECONNREFUSED):
 		return state, "Open vSwitch's database has died: nothing listens at " + ovsSocket, nil
-	case err != nil && ctx.Err() == nil && (asking.Err() != nil || errors.Is(err, unix.EAGAIN)):
-		return state, "Open vSwitch's database does not answer at " + ovsSocket, nil
+	case errors.Is(err, unix.EAGAIN):
+		return state, "Open vSwitch's database accepts no connection at " + ovsSocket, nil
+	case err != nil && ctx.Err() == nil && asking.Err() != nil:
+		return state, ovsSilent, nil
 	}
 	return state, switchFault, err
 }

@@ -1,0 +1,82 @@
+package migration
+
+import (
+	"encoding/binary"
+	"fmt"
+	"strings"
+	"testing"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/fixture"
+)
+
+// listening gives process 5 a socket at the usual port for plain TCP.
+func listening(address ...byte) fixture.Files {
+	return fixture.Files{
+		"/proc/5/fd/3":    "-> socket:[42]",
+		"/proc/5/net/tcp": fmt.Sprintf("0: %08X:407D 00000000:0000 0A 0:0 0:0 0 0 0 42\n", binary.NativeEndian.Uint32(address)),
+	}
+}
+
+func TestListenersAreComparedWithTheConfiguration(t *testing.T) {
+	const tcp, open = "listen_tls = 0\nlisten_tcp = 1\n", "auth_tcp = \"none\"\n"
+	activated := listening(0, 0, 0, 0)
+	activated["/run/systemd/units/invocation:libvirtd-tcp.socket"] = ""
+	strangers := listening(0, 0, 0, 0)
+	strangers["/proc/5/fd/3"] = "-> socket:[43]"
+	for name, c := range map[string]struct {
+		conf, flag   string
+		files        fixture.Files
+		status       check.Status
+		reason, text string
+	}{
+		"as packaged":            {"", "", nil, check.StatusSkip, "", "not set to take"},
+		"open on loopback":       {tcp + open, "--listen", listening(127, 0, 0, 1), check.StatusOK, "", "127.0.0.1:16509"},
+		"with SASL":              {tcp, "-l", listening(10, 0, 0, 1), check.StatusOK, "", "10.0.0.1:16509"},
+		"open to all":            {tcp + open, "-l", listening(10, 0, 0, 1), check.StatusWarn, openToAll.Name, "10.0.0.1:16509"},
+		"open through systemd":   {open, "", activated, check.StatusWarn, openToAll.Name, "0.0.0.0:16509"},
+		"at the former address":  {tcp + `listen_addr = "10.0.0.2"`, "-l", listening(10, 0, 0, 1), check.StatusWarn, notListening.Name, "10.0.0.2"},
+		"another program's port": {tcp, "", strangers, check.StatusWarn, notListening.Name, "libvirtd-tcp.socket"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			h := fixture.New(t, "libvirt", c.files)
+			h.Write(fixture.Files{"/etc/libvirt/libvirtd.conf": c.conf})
+			h.AddProcess(5, "libvirtd", c.flag)
+			h.Inspect(listen(h.Env)).Want(c.status, c.reason, c.text)
+		})
+	}
+}
+
+func TestPlaceholdersAreToldFromRealUUIDs(t *testing.T) {
+	for uuid, want := range map[string]bool{
+		"03000200-0400-0500-0006-000700080009": true, "ffffffff-ffff-0000-0000-000000000001": true,
+		"4c4c4544-0042-3510-8052-b4c04f4d4e32": false, "00000000-0000-0000-0000-ac1f6b4d21e8": false, // Dell's and Supermicro's
+	} {
+		if isPlaceholder(uuid) != want {
+			t.Errorf("%s: want %v", uuid, want)
+		}
+	}
+}
+
+func TestANameIsJudgedWithoutTheResolverWhereItCanBe(t *testing.T) {
+	h := fixture.New(t, "libvirt", fixture.Files{hostsFile: "127.0.1.1 N1.example n1 # n2\n"})
+	for name, want := range map[string]check.Status{
+		"n1.example": check.StatusOK, "2001:db8::1": check.StatusOK, "localhost.localdomain": check.StatusWarn, "::1": check.StatusWarn,
+		"n2": check.StatusUnknown, // this host has no getent
+	} {
+		if got := judgeName(t.Context(), h.Host, h.Host, name, "host name"); got.Status != want {
+			t.Errorf("%s is %s: %s", name, got.Status, got.Message)
+		}
+	}
+}
+
+func FuzzACommentInTheHostsFileListsNoName(f *testing.F) {
+	f.Add("10.0.0.1 a\n", "a", "a")
+	f.Add("10.0.0.1 a", " b", "b")
+	f.Fuzz(func(t *testing.T, hosts, comment, name string) {
+		if !strings.Contains(comment, "\n") && listsHost(hosts+"#"+comment, name) != listsHost(hosts, name) {
+			t.Error("the comment has changed the answer")
+		}
+	})
+}
