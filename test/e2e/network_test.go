@@ -124,14 +124,13 @@ func netFirewalls(h needsHost, _ *lab.Node) {
 		{nftBase + `add rule inet f fw ip saddr {10.80.0.0/24, 10.90.0.0/24} accept'`, ""},
 	}...) {
 		h.Sh(c.script)
-		if c.blame == "" {
-			h.want(id, lab.OK, "")
-		} else if connects() {
-			h.t.Fatalf("a packet has passed %s", c.script)
-		} else {
+		if c.blame != "" {
+			if connects() {
+				h.t.Fatalf("a packet has passed %s", c.script)
+			}
 			h.follow(h.want(id, lab.Warn, "BridgedTrafficDropped", c.blame, "br2", "VMs: web"))
-			h.want(id, lab.OK, "")
 		}
+		h.want(id, lab.OK, "")
 		lab.Eventually(h.t, "a packet to pass after "+c.script, connects)
 		h.Sh("nft flush ruleset; iptables-legacy -F; iptables-legacy -X; iptables-legacy -P FORWARD ACCEPT")
 	}
@@ -184,11 +183,10 @@ func netOpenVSwitch(h needsHost, n *lab.Node) {
 }
 
 // libvirt sets sysctls and writes to sysfs as it starts a network, so this needs a kernel of its own.
-func TestLibvirtsNetworkAndKernelLimitsOnADebianHost(t *testing.T) {
-	t.Parallel()
-	h := newNeedsHost(t, lab.BootHost(t, lab.HostOptions{}).Shell)
+func hostNetworkAndAIO(t *testing.T, host *lab.Host) {
+	h := newNeedsHost(t, host.Shell)
 	const networks, firewall, all = "net.networks", "net.firewall", "net.networks,net.bridges,net.firewall,limits.aio"
-	h.Sh("systemctl stop '*.timer'; modprobe br_netfilter; truncate -s 1M /srv/disk")
+	h.Sh("modprobe br_netfilter; truncate -s 1M /srv/disk")
 	h.define("web", netCard("network", "network='default'", "")+
 		"<disk type='file'><driver type='raw' cache='none' io='native'/><source file='/srv/disk'/><target dev='hda'/></disk>", "")
 
@@ -207,5 +205,5 @@ func TestLibvirtsNetworkAndKernelLimitsOnADebianHost(t *testing.T) {
 	report.Want(t, networks, lab.Warn, "NetworkBroken", "dnsmasq of the network default does not run", "does not forward")
 	report.Want(t, firewall, lab.Warn, "BridgedTrafficDropped", "over the bridge virbr0", "out of the network default", "no rule masquerades")
 	h.follow(report.Want(t, "limits.aio", lab.Warn, "AIOContextsLow", "no more VM fits"))
-	h.starts("web")
+	h.want("limits.aio", lab.OK, "")
 }

@@ -12,8 +12,10 @@ import (
 const (
 	// LinkIP is the first node's address.
 	LinkIP = "10.78.0.1"
-	// PeerIP and PeerName are the second node's address and host name.
-	PeerIP, PeerName = "10.78.0.2", "lab-peer"
+	// PeerIP is the second node's address.
+	PeerIP = "10.78.0.2"
+	// PeerName is its host name.
+	PeerName = "lab-peer"
 )
 
 // AcceptMigrations makes libvirtd take anyone's connections over plain TCP, which the agent warns about.
