@@ -46,7 +46,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	}
 	defer watcher.Close()
 
-	log := journal{}
+	log, guests := journal{}, &guestReporter{}
 	figures := metrics.New(selection.Checks, options.Version)
 	figures.AddNode(metrics.Node{Name: e.NodeName, Profile: e.Profile.Name, NoRepair: options.NoRepair})
 	var checks *loop.Loop
@@ -74,6 +74,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 			publisher.Observe(r)
 			figures.Observe(r)
 			log.observe(r)
+			guests.observe(r)
 		},
 		PassEnded: figures.PassEnded,
 	})
@@ -128,6 +129,9 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 			publisher.Reread()
 		}
 	})
+	if selectsGuests(selection.Checks) {
+		guests.follow(ctx, e, figures, publisher)
+	}
 	go publisher.Run(ctx) // not waited for: it has nothing to finish, and a credential plugin can hang it
 	checks.Run(ctx)
 	wg.Wait()

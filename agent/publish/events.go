@@ -83,6 +83,42 @@ func (r *recorder) record(kind, reason, id, message string, now time.Time) {
 	r.changed.notify()
 }
 
+const (
+	// guestPrefix begins what stands in place of a check's ID in the Events of one VM.
+	guestPrefix = "domain/"
+	// Beyond guestSeriesLimit, VMs share one Event for each reason.
+	guestSeriesLimit = 256
+)
+
+// GuestFault records the Event of one VM's trouble. It never waits for the API.
+func (p *Publisher) GuestFault(domain string, found check.Result) {
+	now := time.Now()
+	remedy := remedyMark + check.Shorten(check.Printable(found.Remedy), messageLimit/2)
+	message := check.Shorten(check.Printable(found.Message), messageLimit-len(remedy)) + remedy
+	p.events.record(warning, found.Reason, p.events.placeFor(domain, found.Reason, now), message, now)
+}
+
+// placeFor returns the ID under which a VM's Event is kept. VMs come and go, so it drops those that are done with.
+func (r *recorder) placeFor(domain, reason string, now time.Time) string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	kept := 0
+	maps.DeleteFunc(r.series, func(_ string, s *series) bool {
+		if !strings.HasPrefix(s.check, guestPrefix) {
+			return false
+		}
+		done := s.pending.Count == 0 && now.Sub(s.pending.Last.Time) > repeatWindow
+		if !done {
+			kept++
+		}
+		return done
+	})
+	if kept >= guestSeriesLimit && r.series[eventName(r.config.Node, guestPrefix+domain, reason)] == nil {
+		return guestPrefix
+	}
+	return guestPrefix + domain
+}
+
 // forget drops the written Events of a check that is gone.
 func (r *recorder) forget(id string) {
 	r.mu.Lock()

@@ -38,9 +38,14 @@ failed but one could not look. With --fail-on warn, a warning counts as a failur
 	}
 	flags = config.AddFlags(cmd.Flags(), config.Check)
 	completeWith(cmd, "fail-on", "warn", "fail")
+	describeFoundProfile(cmd)
+	return cmd
+}
+
+// describeFoundProfile corrects the help of a command that looks for its profile.
+func describeFoundProfile(cmd *cobra.Command) {
 	cmd.Flag("profile").DefValue = ""
 	cmd.Flag("profile").Usage += " (default: that of the agent on this node, else what the host shows, else virtlet)"
-	return cmd
 }
 
 func prepareCommand() *cobra.Command {

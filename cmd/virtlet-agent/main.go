@@ -81,7 +81,7 @@ can also stand in ` + config.DefaultFile + `.`,
 		SilenceUsage:      true,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return config.FromEnvironment(cmd.Flags()) },
-	}, checkCommand(), prepareCommand(), runCommand(), explainCommand(), genCommand(), imagesCommand(),
+	}, checkCommand(), whyCommand(), prepareCommand(), runCommand(), explainCommand(), genCommand(), imagesCommand(),
 		nodesCommand(), silenceCommand(), uninstallCommand(), copyCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())

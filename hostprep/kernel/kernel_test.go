@@ -12,6 +12,8 @@ import (
 	"virtlet-agent/internal/fixture"
 )
 
+const auditLog = "/var/log/audit/audit.log"
+
 // files is a made-up /proc and /sys, for what the kernel lab cannot show.
 type files map[string]string
 
@@ -64,7 +66,7 @@ func TestSELinuxFailsOnlyOnAPresentDenialOfTheEmulator(t *testing.T) {
 
 	enforcing.want(t, securityModules, virtlet, "warn SELinuxEnforcing", "")
 	files{seLinuxEnforce: "0", auditLog: denial}.want(t, securityModules, virtlet, "ok", "permissive")
-	enforcing.with(files{auditLog: strings.Repeat("noise\n", tailLimit) + denial}).
+	enforcing.with(files{auditLog: strings.Repeat("noise\n", 1<<18) + denial}).
 		want(t, securityModules, plain, "fail SELinuxDenied", "svirt_t access to qemu-kvm (unlabeled_t)")
 	for _, log := range []string{
 		"",

@@ -15,6 +15,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/kernellog"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 )
@@ -102,7 +103,7 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 		return cannotListProfiles(err)
 	}
 
-	records, err := recentAudit(e.Host)
+	records, err := kernellog.RecentAudit(e.Host)
 	own, other := splitDenials(ctx, e, appArmorDenials(records, profiles))
 	enforced := fmt.Sprintf("the AppArmor profile %s is loaded and enforced on libvirtd", check.List(profiles))
 	switch {
@@ -112,7 +113,7 @@ func inspectAppArmor(ctx context.Context, e *env.Env) check.Result {
 		return appArmorEnforcing.Found("%s", enforced)
 	case len(other) > 0:
 		return otherEmulatorDenied.Found("the AppArmor profile %s denied %s, which is not this node's emulator",
-			other[0].field("profile"), other[0].object())
+			other[0].Field("profile"), other[0].Object())
 	case len(profiles) == 0:
 		return check.OK("AppArmor enforces no profile on libvirtd")
 	case err != nil:
@@ -128,9 +129,9 @@ func cannotListProfiles(err error) check.Result {
 	return check.CannotLook(err)
 }
 
-func appArmorFailure(e *env.Env, denial record) check.Result {
-	name := denial.field("profile")
-	r := appArmorDenied.Found("the AppArmor profile %s kept libvirtd from running %s", name, denial.object())
+func appArmorFailure(e *env.Env, denial kernellog.Record) check.Result {
+	name := denial.Field("profile")
+	r := appArmorDenied.Found("the AppArmor profile %s kept libvirtd from running %s", name, denial.Object())
 	switch {
 	case vmProfile().MatchString(name):
 		return r.WithRemedy("allow that program (rmix) in /etc/apparmor.d/abstractions/libvirt-qemu, " +
@@ -143,10 +144,10 @@ func appArmorFailure(e *env.Env, denial record) check.Result {
 }
 
 // splitDenials separates the denials that stop the node's VMs from those of other emulators.
-func splitDenials(ctx context.Context, e *env.Env, denials []record) (own, other []record) {
+func splitDenials(ctx context.Context, e *env.Env, denials []kernellog.Record) (own, other []kernellog.Record) {
 	isOther := map[string]bool{}
 	for _, r := range denials {
-		file := r.object()
+		file := r.Object()
 		if _, known := isOther[file]; !known {
 			isOther[file] = isOtherEmulator(ctx, e, file)
 		}
@@ -209,12 +210,12 @@ func enforcedProfile(label string) (name string, enforced bool) {
 //
 // libvirt unloads the profile of a VM that failed to start, which fixes nothing. The next
 // VM's is built from the same abstraction, so loading that one counts as the reload.
-func appArmorDenials(records []record, profiles []string) []record {
-	var denials []record
+func appArmorDenials(records []kernellog.Record, profiles []string) []kernellog.Record {
+	var denials []kernellog.Record
 	reloaded, removed, vmLoaded := map[string]bool{}, map[string]bool{}, false
 	for _, r := range slices.Backward(records) {
-		verdict, operation, name := r.field("apparmor"), r.field("operation"), r.field("name")
-		switch confiner := r.field("profile"); {
+		verdict, operation, name := r.Field("apparmor"), r.Field("operation"), r.Field("name")
+		switch confiner := r.Field("profile"); {
 		case verdict == "STATUS" && vmProfile().MatchString(name):
 			vmLoaded = vmLoaded || operation == "profile_load"
 			removed[name] = removed[name] || operation == "profile_remove"
@@ -238,18 +239,18 @@ func inspectSELinux(ctx context.Context, e *env.Env) check.Result {
 	case mode == "0":
 		return check.OK("SELinux is permissive")
 	}
-	records, err := recentAudit(e.Host)
+	records, err := kernellog.RecentAudit(e.Host)
 	own, other := splitDenials(ctx, e, seLinuxDenials(records))
 	switch {
 	case len(own) > 0:
 		denial := own[0]
 		return seLinuxDenied.Found("SELinux denied %s access to %s (%s)",
-			seLinuxType(denial.field("scontext")), denial.object(), seLinuxType(denial.field("tcontext")))
+			seLinuxType(denial.Field("scontext")), denial.Object(), seLinuxType(denial.Field("tcontext")))
 	case e.Profile.InPod():
 		return seLinuxEnforcing.Found("SELinux is enforcing")
 	case len(other) > 0:
 		return otherEmulatorDenied.Found("SELinux denied %s access to %s, which is not this node's emulator",
-			seLinuxType(other[0].field("scontext")), other[0].object())
+			seLinuxType(other[0].Field("scontext")), other[0].Object())
 	case err != nil:
 		return check.CannotLook(fmt.Errorf("SELinux is enforcing, and its denials cannot be read: %w", err))
 	}
@@ -261,22 +262,22 @@ func inspectSELinux(ctx context.Context, e *env.Env) check.Result {
 var vmDomains = []string{"virtd_t", "virtqemud_t", "svirt_t", "svirt_tcg_t", "spc_t"}
 
 // seLinuxDenials lists, newest first, the denials of an emulator or of /dev/kvm since the policy was last loaded.
-func seLinuxDenials(records []record) []record {
-	var denials []record
+func seLinuxDenials(records []kernellog.Record) []kernellog.Record {
+	var denials []kernellog.Record
 	for _, r := range slices.Backward(records) {
-		if kind := r.field("type"); kind == "MAC_POLICY_LOAD" || kind == "1403" {
+		if kind := r.Field("type"); kind == "MAC_POLICY_LOAD" || kind == "1403" {
 			break
 		}
-		_, access, denied := strings.Cut(r.text, "avc:  denied  {")
-		if !denied || r.field("permissive") == "1" {
+		_, access, denied := strings.Cut(r.Text, "avc:  denied  {")
+		if !denied || r.Field("permissive") == "1" {
 			continue
 		}
 		access, _, _ = strings.Cut(access, "}")
 		runs := slices.ContainsFunc(strings.Fields(access), func(right string) bool {
 			return right == "execute" || right == "execute_no_trans" || right == "entrypoint" || right == "transition"
 		})
-		virtual := slices.Contains(vmDomains, seLinuxType(r.field("scontext")))
-		if virtual && (runs && isEmulator(r.object()) || seLinuxType(r.field("tcontext")) == "kvm_device_t") {
+		virtual := slices.Contains(vmDomains, seLinuxType(r.Field("scontext")))
+		if virtual && (runs && isEmulator(r.Object()) || seLinuxType(r.Field("tcontext")) == "kvm_device_t") {
 			denials = append(denials, r)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/kernellog"
 )
 
 // inspectKubeVirtAppArmor judges the host's profiles for libvirt. They do not reach a VM's pod, which has the
@@ -21,9 +22,9 @@ func inspectKubeVirtAppArmor(ctx context.Context, e *env.Env) check.Result {
 	} else if len(profiles) == 0 {
 		return check.OK("AppArmor enforces no profile of the host's on libvirt's daemons")
 	}
-	records, err := recentAudit(e.Host)
+	records, err := kernellog.RecentAudit(e.Host)
 	denials, _ := splitDenials(ctx, e, appArmorDenials(records, profiles))
-	denials = slices.DeleteFunc(denials, func(r record) bool { return !slices.Contains(profiles, r.field("profile")) })
+	denials = slices.DeleteFunc(denials, func(r kernellog.Record) bool { return !slices.Contains(profiles, r.Field("profile")) })
 	remedy := func(profile string) string {
 		return fmt.Sprintf("add `%s PUx,` to /etc/apparmor.d/local/usr.sbin.%[2]s and run "+
 			"`apparmor_parser -r /etc/apparmor.d/usr.sbin.%[2]s`; or, if the host itself runs no libvirt, "+
@@ -33,7 +34,7 @@ func inspectKubeVirtAppArmor(ctx context.Context, e *env.Env) check.Result {
 	modular := slices.IndexFunc(profiles, func(name string) bool { return path.Base(name) == "virtqemud" })
 	switch {
 	case len(denials) > 0:
-		name := denials[0].field("profile")
+		name := denials[0].Field("profile")
 		return appArmorDenied.Found("the host's AppArmor profile %s kept virt-handler's init container from running %s",
 			name, libexecQEMU).WithRemedy("%s", remedy(name))
 	case modular >= 0 && !allowsLibexecQEMU(e):

@@ -4,7 +4,7 @@ import "virtlet-agent/internal/profile"
 
 // advice holds the parts of remedies that depend on where the daemon runs.
 type advice struct {
-	log, restart, start, rebind, activate, raiseFiles string
+	log, restart, start, again, rebind, activate, raiseFiles string
 }
 
 func adviceFor(p *profile.Profile) advice {
@@ -15,6 +15,7 @@ func adviceFor(p *profile.Profile) advice {
 			log:        log,
 			restart:    "restart libvirt's container, once `virtlet-agent check --only vms.survival` says that VMs outlive it",
 			start:      "find out why libvirt's pod does not run on this node, or why the daemon exits: " + log,
+			again:      "let libvirt's container start again",
 			rebind:     "unless the daemon is just starting or stopping, give its pod the socket's directory as a hostPath volume" + elsewhere,
 			activate:   "find what holds the socket with `ss -xlp`, stop it, and restart libvirt's container",
 			raiseFiles: "raise the limit of open files that the container runtime gives libvirt's container",
@@ -25,6 +26,7 @@ func adviceFor(p *profile.Profile) advice {
 		log:        log,
 		restart:    "restart the daemon, which leaves VMs running",
 		start:      "start libvirtd or virtqemud with systemctl, or find out why it exits: " + log,
+		again:      "start the daemon with systemctl, after `systemctl reset-failed` if systemd has given up on it",
 		rebind:     "unless the daemon is just starting or stopping, restart it, which leaves VMs running" + elsewhere,
 		activate:   "see why the daemon is not activated: `systemctl status libvirtd.socket libvirtd virtqemud.socket virtqemud`",
 		raiseFiles: "raise LimitNOFILE in the daemon's unit",

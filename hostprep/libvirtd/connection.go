@@ -123,12 +123,12 @@ func diagnose(ctx context.Context, e *env.Env, err error) check.Result {
 	case errors.Is(err, libvirt.ErrActivated):
 		return notDialled.Found("%v", err)
 	case errors.Is(err, libvirt.ErrRefused):
-		return refusing.Found("%v, so the daemon that made it has died", err).WithRemedy("%s", advice.start)
+		return withExitCause(ctx, e, refusing.Found("%v, so the daemon that made it has died", err).WithRemedy("%s", advice.start))
 	case errors.Is(err, libvirt.ErrAbsent):
 		if daemons, _ := libvirt.Daemons(ctx, e.Host); len(daemons) > 0 {
 			return socketAbsent.Found("%v, though %s is running", err, daemons[0]).WithRemedy("%s", advice.rebind)
 		}
-		return socketAbsent.Found("%v, and no daemon is running", err).WithRemedy("%s", advice.start)
+		return withExitCause(ctx, e, socketAbsent.Found("%v, and no daemon is running", err).WithRemedy("%s", advice.start))
 	}
 
 	// A daemon at a limit can give any of the other errors.
@@ -139,9 +139,9 @@ func diagnose(ctx context.Context, e *env.Env, err error) check.Result {
 	case errors.Is(err, libvirt.ErrDenied):
 		return denied.Found("%v", err)
 	case errors.Is(err, libvirt.ErrHungUp):
-		return refusing.Found("%v", err).WithRemedy("the daemon may be crashing: read %s", advice.log)
+		return withExitCause(ctx, e, refusing.Found("%v", err).WithRemedy("the daemon may be crashing: read %s", advice.log))
 	case errors.Is(err, libvirt.ErrSilent):
-		return diagnoseSilence(ctx, e.Host, advice, err)
+		return diagnoseSilence(ctx, e, advice, err)
 	case fromDaemon:
 		return driverBroken.Found("%v", err)
 	}

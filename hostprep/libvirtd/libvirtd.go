@@ -1,5 +1,5 @@
 // Package libvirtd holds the checks of libvirt's daemon: that there is one,
-// that it answers, and that it has the secret for Ceph.
+// that it answers, and that it has its helpers, its hooks and the secret for Ceph.
 package libvirtd
 
 import (
@@ -11,7 +11,7 @@ import (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{owner(e), connection(e), ceph(e)}
+	return []*check.Check{owner(e), connection(e), helpers(e), programs(e), hooks(e), ceph(e)}
 }
 
 // daemonPaths returns the files that a daemon creates when it starts.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
 )
@@ -15,11 +16,11 @@ import (
 const fixHook = "end that process, and fix the hook: one that calls back into libvirt, as virsh does, waits forever"
 
 // diagnoseSilence adds what the process table shows of the cause.
-func diagnoseSilence(ctx context.Context, h *host.Host, advice advice, silence error) check.Result {
-	daemons, err := libvirt.Daemons(ctx, h)
+func diagnoseSilence(ctx context.Context, e *env.Env, advice advice, silence error) check.Result {
+	daemons, err := libvirt.Daemons(ctx, e.Host)
 	if err == nil && len(daemons) == 0 {
-		return wedged.Found("%v: something holds the socket, but no daemon is running", silence).
-			WithRemedy("%s", advice.activate)
+		return withExitCause(ctx, e, wedged.Found("%v: something holds the socket, but no daemon is running", silence).
+			WithRemedy("%s", advice.activate))
 	}
 	for _, d := range daemons {
 		if d.Stopped {
@@ -30,7 +31,7 @@ func diagnoseSilence(ctx context.Context, h *host.Host, advice advice, silence e
 	if errors.Is(silence, libvirt.ErrBusy) {
 		return check.OK("%v: all of its workers are starting or stopping domains", silence)
 	}
-	if hooks := runningHooks(ctx, h); len(hooks) > 0 {
+	if hooks := runningHooks(ctx, e.Host); len(hooks) > 0 {
 		return wedged.Found("%v: %s waits for the hook %s", silence, hooks[0].daemon, hooks[0]).WithRemedy(fixHook)
 	}
 	return wedged.Found("%v", silence).WithRemedy("%s; failing that, %s", wedged.Remedy, advice.restart)

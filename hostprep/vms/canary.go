@@ -2,16 +2,21 @@ package vms
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/daemonlog"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/guest"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
@@ -23,6 +28,8 @@ const (
 	startTimeouts   = 10
 	bootTimeouts    = 10
 	destroyTimeouts = 5
+	// firmwareFactor is how much longer than the boot sector UEFI may take.
+	firmwareFactor = 4
 	// slowTimeouts is many times what the guest needs even under emulation.
 	slowTimeouts = 2
 
@@ -54,30 +61,72 @@ var (
 			"at the outer hypervisor's nested virtualization",
 	}
 
+	partFails = check.Reason{
+		Name: "CanaryPartFails", Status: check.StatusWarn,
+		Means:  "the guest boots, but not with a console, firmware or TPM that some VMs have, though no more than half of them",
+		Remedy: cannotStart.Remedy,
+	}
+
 	bootGauge = &check.Gauge{Name: "canary_boot_seconds",
 		Help: "Time from asking libvirt for the canary until it wrote to its serial port."}
 )
 
 func canary(e *env.Env) *check.Check {
-	return &check.Check{
+	const mostBoots = 4 // with and without rare parts, and both again to be sure
+	c := &check.Check{
 		ID:     "vms.canary",
 		Passes: "a tiny transient guest boots through libvirt and writes to its serial port",
 		Why: "Every other check can pass on a node whose guests never run, as under incomplete nested virtualization. " +
-			"The guest has no network and no disk but the agent's boot sector, " +
-			"and libvirt destroys it even if the agent is killed.",
-		Reasons:  []check.Reason{cannotStart, didNotBoot, bootedSlowly},
+			"The guest has the console, firmware and TPM that the node's VMs use, but no network and no disk but the agent's " +
+			"boot sector, and libvirt destroys it even if the agent is killed. `run --canary` boots it too.",
+		Reasons:  []check.Reason{cannotStart, didNotBoot, bootedSlowly, partFails},
 		Gauges:   []*check.Gauge{bootGauge},
 		Needs:    []string{"libvirt.connection"},
-		Requires: profile.Libvirt, Live: true, Deep: true,
-		Timeout: (startTimeouts+bootTimeouts+destroyTimeouts)*e.Timeout + lateStart,
+		Requires: profile.Libvirt, Live: true, Deep: !e.Canary,
+		Timeout: mostBoots * ((startTimeouts+firmwareFactor*bootTimeouts+destroyTimeouts)*e.Timeout + lateStart),
 		Grace:   (destroyTimeouts + 1) * e.Timeout,
-		Inspect: func(ctx context.Context) check.Result { return inspectCanary(ctx, e) },
+		Inspect: func(ctx context.Context) check.Result { return inspectCanary(ctx, e, chooseMachine(ctx, e)) },
 	}
+	if e.Canary {
+		boots := newSchedule()
+		c.Wake = check.Wake{Signal: boots.due, Paths: func(ctx context.Context) []string { return canaryInputs(ctx, e) }}
+		c.Inspect = func(ctx context.Context) check.Result {
+			m := chooseMachine(ctx, e)
+			return boots.result(circumstancesOf(ctx, e, m), func() check.Result { return inspectCanary(ctx, e, m) })
+		}
+	}
+	return c
 }
 
-func inspectCanary(ctx context.Context, e *env.Env) check.Result {
+// inspectCanary fails only for what most VMs have: a few VMs' trouble does not take the node out of service.
+func inspectCanary(ctx context.Context, e *env.Env, m machine) check.Result {
 	if runtime.GOARCH != "amd64" {
 		return check.Skip("the canary's boot sector is for x86")
+	}
+	whole := bootCanary(ctx, e, m)
+	var affected []string
+	m.parts = slices.DeleteFunc(slices.Clone(m.parts), func(p part) bool {
+		if !p.usual {
+			affected = append(affected, p.users...)
+		}
+		return !p.usual
+	})
+	if whole.Status != check.StatusFail || len(affected) == 0 {
+		return whole
+	}
+	if usual := bootCanary(ctx, e, m); !usual.Status.Passed() {
+		return usual
+	}
+	slices.Sort(affected)
+	affected = slices.Compact(affected)
+	return partFails.Found("%s; this may concern %s", whole.Message, check.List(affected)).
+		WithRemedy("%s", whole.Remedy).Affecting(affected...)
+}
+
+func bootCanary(ctx context.Context, e *env.Env, m machine) check.Result {
+	definition, err := m.definition()
+	if err != nil {
+		return check.CannotLook(err)
 	}
 	waiting, cancel := context.WithTimeout(ctx, startTimeouts*e.Timeout)
 	defer cancel()
@@ -104,19 +153,20 @@ func inspectCanary(ctx context.Context, e *env.Env) check.Result {
 		daemonRoot = view.Root
 	}
 	removeTrace(daemonRoot, canaryLog)
+	removeTrace(daemonRoot, canaryTPMLog)
 	defer removeTrace(daemonRoot, canaryProfile)
-	machine, asked := chooseMachine(starting, e), time.Now()
-	guest, err := e.Libvirt.CreateGuest(starting, canaryUUID, machine.definition())
+	asked := time.Now()
+	domain, err := e.Libvirt.CreateGuest(starting, canaryUUID, definition)
 	if err != nil {
-		return withLogTail(daemonRoot, startFailure(machine, err))
+		return withLogTail(daemonRoot, startFailure(m, err))
 	}
 	r := check.DeadlinePassed.Found("libvirt took more than %v to start %s", startTimeouts*e.Timeout, canaryName).
 		WithRemedy("look for a slow hook in /etc/libvirt/hooks, or raise --timeout on a busy node")
 	if time.Now().Before(deadline) {
-		r = boot(ctx, e.Timeout, guest, files, machine, asked)
+		r = boot(ctx, e.Timeout, domain, files, m, asked)
 	}
 	files.restoreNames()
-	if err := guest.Destroy(lasting); err != nil {
+	if err := domain.Destroy(lasting); err != nil {
 		err = fmt.Errorf("destroy %s, which libvirt will now do by itself: %w", canaryName, err)
 		return check.Merge(check.Skip(""), r, check.CannotLook(err))
 	}
@@ -127,6 +177,7 @@ func inspectCanary(ctx context.Context, e *env.Env) check.Result {
 		r = check.CannotLook(fmt.Errorf("the canary was cut short: %w", ctx.Err()))
 	}
 	removeTrace(daemonRoot, canaryLog)
+	removeTrace(daemonRoot, canaryTPMLog)
 	return r
 }
 
@@ -139,30 +190,40 @@ func outlast(ctx context.Context, by time.Duration) (context.Context, context.Ca
 
 func startFailure(m machine, err error) check.Result {
 	if _, fromDaemon := errors.AsType[*libvirt.Error](err); fromDaemon && !errors.Is(err, libvirt.ErrDenied) {
-		r := cannotStart.Found("libvirt cannot start a guest %s: %v", m, err)
-		if m.kvm && strings.Contains(strings.ToLower(err.Error()), "kvm") {
-			return r.WithRemedy("fix what kvm.device and kvm.access report, and see that libvirtd has /dev/kvm too; "+
-				"to test emulation, set %s=1", settings.DisableKVM)
+		r := cannotStart.Found("libvirt cannot start a guest %s: %s", m, steady(err.Error()))
+		r.Remedy = cmp.Or(guest.RemedyFor(err.Error()), r.Remedy)
+		if m.kvm && strings.Contains(r.Remedy, "/dev/kvm") {
+			r.Remedy += fmt.Sprintf("; to test emulation, set %s=1", settings.DisableKVM)
 		}
 		return r
 	}
 	return check.CannotLook(fmt.Errorf("start %s: %w", canaryName, err))
 }
 
+var perStart = regexp.MustCompile(`\d+(-` + canaryName[:20] + `)|(process )\d+`)
+
+// steady puts libvirt's error on one line, without the numbers that differ from start to start.
+func steady(message string) string {
+	return perStart.ReplaceAllString(daemonlog.Clean(strings.ReplaceAll(message, "\n", " ")), "${2}N$1")
+}
+
 func boot(
-	ctx context.Context, timeout time.Duration, guest *libvirt.Guest, files *canaryFiles, m machine, asked time.Time,
+	ctx context.Context, timeout time.Duration, domain *libvirt.Guest, files *canaryFiles, m machine, asked time.Time,
 ) check.Result {
 	serial, err := files.detach()
 	if err != nil {
 		return check.CannotLook(err)
 	}
 	defer func() { _ = serial.Close() }()
-	if err := guest.Resume(ctx); err != nil {
+	if err := domain.Resume(ctx); err != nil {
 		return startFailure(m, err)
+	}
+	if m.usesUEFI() {
+		timeout *= firmwareFactor
 	}
 	limit := bootTimeouts * timeout
 	for resumed := time.Now(); ; time.Sleep(serialPoll) {
-		state, err := guest.State(ctx)
+		state, err := domain.State(ctx)
 		if err != nil {
 			return check.CannotLook(err)
 		}
@@ -170,7 +231,7 @@ func boot(
 		switch took := time.Since(asked); {
 		case err != nil:
 			return check.CannotLook(err)
-		case bytes.Contains(output, []byte(canaryWord)):
+		case bytes.Contains(output, m.sign()):
 			report := check.OK
 			if time.Since(resumed) > slowTimeouts*timeout {
 				report = bootedSlowly.Found

@@ -18,6 +18,8 @@ const (
 	canaryDir    = canaryParent + "/" + canaryName
 	canaryDisk   = canaryName + ".img"
 	canarySerial = canaryName + ".serial"
+	// canaryVariables is UEFI's store, which libvirt makes from the firmware's template.
+	canaryVariables = canaryName + ".vars"
 
 	// canaryDiskSize is more than one sector, from which the BIOS would not boot.
 	canaryDiskSize = 1 << 20
@@ -25,6 +27,9 @@ const (
 
 // canaryProfile is written by libvirt's AppArmor driver, which unloads it when the guest ends but keeps the file.
 var canaryProfile = "/etc/apparmor.d/libvirt/libvirt-" + canaryUUID.String()
+
+// canaryTPMLog is swtpm's.
+const canaryTPMLog = "/var/log/swtpm/libvirt/qemu/" + canaryName + "-swtpm.log"
 
 // removeTrace removes a file that libvirt has made for the canary. If it stays, the next canary uses it again.
 func removeTrace(root *host.Host, file string) {
@@ -72,7 +77,10 @@ func (c *canaryFiles) create() error {
 		_, err = f.Write(head)
 		return errors.Join(err, f.Truncate(size), f.Chown(int(c.owner.UID), -1), f.Close())
 	}
-	return errors.Join(write(canaryDisk, bootSector(), canaryDiskSize), write(canarySerial, nil, 0))
+	if c.detached { // the guest has its variables open, and only their name is wanted
+		err = write(canaryVariables, nil, 0)
+	}
+	return errors.Join(err, write(canaryDisk, bootSector(), canaryDiskSize), write(canarySerial, nil, 0))
 }
 
 // detach removes the files' names once QEMU has them open, so that they go with the guest even if the agent
@@ -102,7 +110,7 @@ func (c *canaryFiles) remove() error {
 	err := errors.Join(c.parent.Remove(canaryDisk), c.parent.Remove(canarySerial))
 	if dir, openErr := c.parent.Sub(canaryName); openErr == nil {
 		defer dir.Close()
-		err = errors.Join(err, dir.Remove(canaryDisk), dir.Remove(canarySerial))
+		err = errors.Join(err, dir.Remove(canaryDisk), dir.Remove(canarySerial), dir.Remove(canaryVariables))
 	}
 	return errors.Join(err, c.parent.Remove(canaryName))
 }

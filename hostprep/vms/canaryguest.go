@@ -2,17 +2,23 @@ package vms
 
 import (
 	"context"
-	"fmt"
+	"slices"
 
+	"libvirt.org/go/libvirtxml"
+
+	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/guest"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
 
 const (
-	canaryName = "virtlet-agent-canary"
+	canaryName = guest.CanaryName
 	canaryWord = "chirp"
+	// firmwareMiB is the memory that UEFI needs, with secure boot.
+	firmwareMiB = 128
 
 	// virtletEmulator is that of all Virtlet's domains. It starts QEMU in the vms container.
 	virtletEmulator = "/vmwrapper"
@@ -39,6 +45,7 @@ type machine struct {
 	kvm bool
 	// emulator is empty for libvirt's default.
 	emulator string
+	parts    []part
 }
 
 func chooseMachine(ctx context.Context, e *env.Env) machine {
@@ -48,6 +55,8 @@ func chooseMachine(ctx context.Context, e *env.Env) machine {
 			m.emulator = virtletEmulator
 		}
 	}
+	domains, _ := e.Domains(ctx) // without them, the canary is a plain one
+	m.parts = usualParts(libvirt.DaemonRoot(ctx, e.Host), domains)
 	return m
 }
 
@@ -59,18 +68,37 @@ func (m machine) String() string {
 	if m.emulator != "" {
 		how += " through " + m.emulator
 	}
+	var names []string
+	for _, p := range m.parts {
+		names = append(names, p.name)
+	}
+	if len(names) > 0 {
+		how += " (with " + check.List(names) + ")"
+	}
 	return how
+}
+
+// usesUEFI says that the boot sector will not run. The firmware then shows that it has, by setting up the terminal.
+func (m machine) usesUEFI() bool {
+	return slices.ContainsFunc(m.parts, func(p part) bool { return p.kind == firmwareKind })
+}
+
+// sign is what the guest writes to its serial port once it has booted.
+func (m machine) sign() []byte {
+	if m.usesUEFI() {
+		return []byte("\x1b[")
+	}
+	return []byte(canaryWord)
 }
 
 // The disk is virtio because that suits whichever machine type is the default.
 // Neither file has an owner for libvirt to restore.
-const canaryXML = `<domain type='%s'>
+const canaryXML = `<domain type='qemu'>
   <name>` + canaryName + `</name>
-  <uuid>%s</uuid>
   <memory unit='MiB'>32</memory>
   <os><type arch='x86_64'>hvm</type></os>
   <on_reboot>destroy</on_reboot>
-  <devices>%s
+  <devices>
     <disk type='file'>
       <driver name='qemu' type='raw'/><target dev='vda' bus='virtio'/><readonly/>
       <source file='` + canaryDir + "/" + canaryDisk + `'/>
@@ -83,13 +111,17 @@ const canaryXML = `<domain type='%s'>
   </devices>
 </domain>`
 
-func (m machine) definition() string {
-	kind, emulator := "qemu", ""
+func (m machine) definition() (string, error) {
+	var d libvirtxml.Domain
+	if err := d.Unmarshal(canaryXML); err != nil {
+		return "", err
+	}
+	d.UUID, d.Devices.Emulator = canaryUUID.String(), m.emulator
 	if m.kvm {
-		kind = "kvm"
+		d.Type = "kvm"
 	}
-	if m.emulator != "" {
-		emulator = "<emulator>" + m.emulator + "</emulator>"
+	for _, p := range m.parts {
+		p.add(&d)
 	}
-	return fmt.Sprintf(canaryXML, kind, canaryUUID, emulator)
+	return d.Marshal()
 }

@@ -1,34 +1,27 @@
 package vms
 
 import (
-	"slices"
 	"strings"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/guest"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
 )
 
-const (
-	canaryLog      = libvirt.LogDir + "/" + canaryName + ".log"
-	canaryLogLimit = 1 << 20
-)
+const canaryLog = libvirt.LogDir + "/" + canaryName + ".log"
 
-// withLogTail adds the emulator's last line to a failure. Of one that exits
-// at once, libvirt says only that it could not reach the monitor.
-func withLogTail(h *host.Host, r check.Result) check.Result {
-	log, err := h.ReadFile(canaryLog, canaryLogLimit)
-	if err != nil || r.Status != check.StatusFail {
+// withLogTail adds the emulator's error to a failure, and a remedy that fits. Of an emulator that exits at once,
+// libvirt says only that it could not reach the monitor.
+func withLogTail(root *host.Host, r check.Result) check.Result {
+	runs, _ := guest.Runs(root, canaryName) // a start can fail before there is a log
+	if r.Status != check.StatusFail || len(runs) == 0 {
 		return r
 	}
-	for _, line := range slices.Backward(strings.Split(string(log), "\n")) {
-		switch {
-		case line == "", strings.Contains(line, "+0000: "): // libvirt's own entries
-		case strings.HasPrefix(line, "-"), strings.Contains(r.Message, line): // the command line, or nothing new
-			return r
-		default:
-			r.Message += "; the emulator said: " + line
-			return r
+	if said := runs[len(runs)-1].Error(); !strings.Contains(r.Message, said) {
+		r.Message += "; the emulator said: " + said
+		if remedy := guest.RemedyFor(said); remedy != "" {
+			r.Remedy = remedy
 		}
 	}
 	return r

@@ -121,6 +121,8 @@ func (c *Catalog) excludes(each *check.Check) string {
 		return "is not a part of prepare"
 	case e.Mode != env.Run && each.RunOnly:
 		return "is only a part of run"
+	case each.Deep && e.Mode == env.Run && each.ID == "vms.canary":
+		return "runs only with --canary"
 	case each.Deep && !e.Deep:
 		return "runs only with check --deep"
 	}

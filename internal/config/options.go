@@ -55,6 +55,7 @@ type Options struct {
 	HTTPAddress string
 	Taint       bool
 	NoRepair    bool
+	Canary      bool
 
 	// Variables are those of the environment that other programs define.
 	Variables map[Variable]string
@@ -215,6 +216,10 @@ var table = []option{
 		name: "no-repair", commands: Run | Gen,
 		usage: "watch and report, and say what would be repaired, but change nothing on the host",
 		value: func(o *Options) value { return boolean(&o.NoRepair) },
+	}, {
+		name: "canary", commands: Run | Gen,
+		usage: "boot a tiny guest at the start, hourly, after libvirt, QEMU or a hook changes, and after a VM fails to start",
+		value: func(o *Options) value { return boolean(&o.Canary) },
 	}, {
 		name: "taint", commands: Run | Gen, shapesPod: true,
 		usage: "add the taint " + nodeapi.NotReadyTaint + ":NoSchedule while VMs cannot run, unless it would keep out libvirt's pod",

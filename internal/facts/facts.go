@@ -22,6 +22,7 @@ type Facts struct {
 	libvirtFacts
 	exitFacts
 	remoteFacts
+	guestFacts
 	filesFacts
 
 	apiMu sync.Mutex
@@ -34,6 +35,7 @@ func New(h *host.Host, options *config.Options, useLibvirt bool) *Facts {
 	f.exited.open()
 	f.openLibvirt(useLibvirt)
 	f.confFiles.Wake.Paths = check.Paths(libvirt.ConfFiles...)
+	f.openGuests()
 	f.openFiles()
 	return f
 }

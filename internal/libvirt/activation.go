@@ -5,10 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"path"
 	"slices"
-	"strings"
-	"syscall"
 
 	"virtlet-agent/internal/host"
 )
@@ -82,7 +79,7 @@ func (s *socket) findHolder(ctx context.Context, h *host.Host) (systemd bool, er
 func (s *socket) listener() (uint32, error) {
 	listeners, err := unixSockets(1 << stateListen)
 	for _, l := range listeners {
-		if strings.HasSuffix(l.name, path.Base(s.path)) && l.file == uint32(s.info.Sys().(*syscall.Stat_t).Ino) {
+		if s.is(l) {
 			return l.inode, nil
 		}
 	}

@@ -34,6 +34,8 @@ type conn struct {
 	progress atomic.Pointer[time.Time]
 	// drivers has a key for each driver that has answered on this connection.
 	drivers sync.Map
+	// asksQEMU is held during a call that needs a guest's monitor.
+	asksQEMU sync.Mutex
 
 	domains      *domainTable
 	pools        resourceReader[libvirtxml.StoragePool]

@@ -17,8 +17,8 @@ const (
 	autostartDir  = definitionDir + "/autostart"
 )
 
-// daemonRoot returns the files as the node's daemon sees them.
-func daemonRoot(ctx context.Context, h *host.Host) *host.Host {
+// DaemonRoot returns the files as the node's daemon sees them, or else the host's.
+func DaemonRoot(ctx context.Context, h *host.Host) *host.Host {
 	if daemons, _ := Daemons(ctx, h); len(daemons) == 1 {
 		return daemons[0].Files(h)
 	}

@@ -81,7 +81,7 @@ func (t *domainTable) daemonRoot(ctx context.Context) *host.Host {
 	root := t.root
 	t.mu.Unlock()
 	if root == nil {
-		root = daemonRoot(ctx, t.client.host)
+		root = DaemonRoot(ctx, t.client.host)
 		t.mu.Lock()
 		t.root = root
 		t.mu.Unlock()

@@ -13,17 +13,19 @@ const (
 	headerSize = 28 // with the length
 	maxMessage = 32<<20 + 4
 
-	remoteProgram = 0x20008086
-	typeEvent     = 2
-	statusOK      = 0
-	procAuthList  = 66
-	authSASL      = 1
+	remoteProgram  = 0x20008086
+	typeEvent      = 2
+	statusOK       = 0
+	procAuthList   = 66
+	procDiskErrors = 263
+	authSASL       = 1
 )
 
 // A wire is the stream under the binding, and does what the binding does not:
 //   - It tells when the stream ends, which the binding can miss during the handshake.
 //   - It checks the length of each message, which the binding would allocate, or crash on, unchecked.
 //   - It decodes events. The binding drops those of pools and networks.
+//   - It decodes the list of a domain's disk errors, of which the binding loses a field.
 type wire struct {
 	net.Conn
 	onEvent func(Change)
@@ -32,6 +34,8 @@ type wire struct {
 	// authRefused says that the daemon wants SASL, or cannot find out who the agent is. The errors that follow
 	// have no code of their own.
 	authRefused atomic.Bool
+	// diskErrors is the latest answer about disk errors.
+	diskErrors atomic.Pointer[[]DiskError]
 
 	unread []byte // the rest of the message that is being passed on
 }
@@ -87,6 +91,9 @@ func (w *wire) intercept(message []byte) bool {
 	case procedure == procAuthList:
 		methods, first := body.int(), body.int()
 		w.authRefused.Store(status != statusOK || methods > 0 && first == authSASL)
+	case procedure == procDiskErrors && status == statusOK:
+		w.diskErrors.Store(new(decodeDiskErrors(body)))
+		clear(body) // the binding sees an empty list
 	}
 	return false
 }

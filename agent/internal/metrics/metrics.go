@@ -14,6 +14,7 @@ import (
 
 	"virtlet-agent/agent/publish"
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/guest"
 )
 
 const prefix = "virtlet_agent_"
@@ -30,6 +31,7 @@ type Metrics struct {
 	nodeState
 	registry                      *prometheus.Registry
 	repairs, apiWrites, apiErrors *prometheus.CounterVec
+	guestFaults                   *prometheus.CounterVec
 	status, duration, lastPass    *prometheus.Desc
 
 	mu       sync.Mutex
@@ -53,13 +55,14 @@ func New(checks []*check.Check, version string) *Metrics {
 		return prometheus.NewDesc(prefix+name, help, labels, nil)
 	}
 	m := &Metrics{
-		registry:  prometheus.NewRegistry(),
-		repairs:   counter("repairs_total", "Repairs that were attempted.", "check", "outcome"),
-		apiWrites: counter("api_writes_total", "Writes that the Kubernetes API accepted.", "operation"),
-		apiErrors: counter("api_errors_total", "Operations on the Kubernetes API that failed.", "operation"),
-		status:    desc("check_status", "1 for the status that a check has, and 0 for the others.", "check", "status"),
-		duration:  desc("check_duration_seconds", "How long a check last took, with its repair.", "check"),
-		lastPass:  desc("last_pass_timestamp_seconds", "When the latest pass over one or more checks ended."),
+		registry:    prometheus.NewRegistry(),
+		repairs:     counter("repairs_total", "Repairs that were attempted.", "check", "outcome"),
+		apiWrites:   counter("api_writes_total", "Writes that the Kubernetes API accepted.", "operation"),
+		apiErrors:   counter("api_errors_total", "Operations on the Kubernetes API that failed.", "operation"),
+		guestFaults: counter("guest_faults_total", "Times that a VM has got into trouble.", "reason"),
+		status:      desc("check_status", "1 for the status that a check has, and 0 for the others.", "check", "status"),
+		duration:    desc("check_duration_seconds", "How long a check last took, with its repair.", "check"),
+		lastPass:    desc("last_pass_timestamp_seconds", "When the latest pass over one or more checks ended."),
 	}
 	m.SetChecks(checks)
 	for _, op := range publish.Operations {
@@ -73,7 +76,7 @@ func New(checks []*check.Check, version string) *Metrics {
 		ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
 	})
 	build.Set(1)
-	m.registry.MustRegister(m.repairs, m.apiWrites, m.apiErrors, build, collector(m.collect),
+	m.registry.MustRegister(m.repairs, m.apiWrites, m.apiErrors, m.guestFaults, build, collector(m.collect),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: "go_goroutines", Help: "Number of goroutines that currently exist."},
 			func() float64 { return float64(runtime.NumGoroutine()) }))
@@ -90,6 +93,11 @@ func (m *Metrics) SetChecks(checks []*check.Check) {
 		if c.Repair != "" { // counters start at 0, or increase() would miss their first step
 			m.repairs.WithLabelValues(c.ID, succeeded)
 			m.repairs.WithLabelValues(c.ID, failed)
+		}
+		if c.ID == guest.CheckID {
+			for _, reason := range c.Reasons {
+				m.guestFaults.WithLabelValues(reason.Name)
+			}
 		}
 		for _, g := range c.Gauges {
 			kind := prometheus.GaugeValue
@@ -137,6 +145,9 @@ func (m *Metrics) CountAPI(op publish.Operation, err error) {
 		m.apiWrites.WithLabelValues(string(op)).Inc()
 	}
 }
+
+// CountGuestFault counts one VM's new trouble.
+func (m *Metrics) CountGuestFault(reason string) { m.guestFaults.WithLabelValues(reason).Inc() }
 
 // A collector describes nothing beforehand, as its series come and go.
 type collector func(chan<- prometheus.Metric)

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/guest"
+	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/why"
+)
+
+func whyCommand() *cobra.Command {
+	var flags *config.Flags
+	cmd := &cobra.Command{
+		Use:   "why VM",
+		Short: "Say why a VM is not running or is in trouble, or what would stop its next start",
+		Long: `Say why a VM of this node is not running or is in trouble, or what would stop its
+next start. It changes nothing.
+
+VM is a domain's name or UUID, a Nova instance's name or UUID, or a Virtlet pod as
+NAME, NAMESPACE/NAME or its UID.
+
+Exit status: 0 if there is no cause; 1 if there is one; 2 for a usage error, an
+unknown VM, or if there is none but the agent could not look everywhere.`,
+		Example: `  virtlet-agent why instance-0000002a
+  virtlet-agent why default/cirros-vm -o json`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("why takes one VM: a domain's name or UUID, a Nova instance or a Virtlet pod")
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveNoFileComp
+			}
+			return completeVMs(cmd, flags, typed), cobra.ShellCompDirectiveNoFileComp
+		},
+		RunE: func(cmd *cobra.Command, args []string) error { return runWhy(cmd, flags, args[0]) },
+	}
+	flags = config.AddFlags(cmd.Flags(), config.Check)
+	cmd.Flag("output").Usage = "text or json"
+	describeFoundProfile(cmd)
+	return cmd
+}
+
+func runWhy(cmd *cobra.Command, flags *config.Flags, name string) error {
+	n, err := openNode(cmd, flags, env.Check)
+	if err != nil {
+		return err
+	}
+	defer n.Close()
+	if n.Output == config.NPD && cmd.Flags().Changed("output") {
+		return errors.New("the output of why is text or json")
+	} else if !n.Profile.Has(profile.Libvirt) {
+		return fmt.Errorf("under the profile %s each VM has a libvirt of its own, which why cannot ask", n.Profile)
+	}
+	answer, err := why.Ask(cmd.Context(), n.Env, name, func() []check.Result {
+		return check.NewEngine(n.selection, n.Timeout, n.Host).Run(cmd.Context(), check.Pass{})
+	})
+	if err != nil {
+		return err
+	}
+	if out := cmd.OutOrStdout(); n.Output == config.JSON {
+		err = writeJSON(out, answer)
+	} else {
+		_, err = io.WriteString(out, whyText(answer, styleOf(out)))
+	}
+	switch {
+	case err != nil:
+		return err
+	case len(answer.Causes) > 0:
+		return exitFailed
+	case len(answer.Unseen) > 0:
+		return exitUnknown
+	}
+	return nil
+}
+
+func whyText(a why.Answer, s style) string {
+	const indent = len("evidence: ")
+	var out strings.Builder
+	line := func(label string, status check.Status, text string) {
+		fmt.Fprintf(&out, "%s%s\n", s.paint(status, fmt.Sprintf("%-*s", indent, label)), s.wrap(check.Printable(text), indent))
+	}
+	out.WriteString(s.wrap(check.Printable(a.Summary), 0) + "\n\n")
+	for _, cause := range a.Causes {
+		line("cause:", cause.Status, fmt.Sprintf("%s (%s, %s)", cause.Message, cause.Check, cause.Reason))
+		line("remedy:", check.StatusOK, cause.Remedy)
+	}
+	if len(a.Causes) == 0 {
+		line("cause:", check.StatusOK, "none was found")
+	}
+	for _, unseen := range a.Unseen {
+		line("not seen:", check.StatusUnknown, unseen)
+	}
+	label := "evidence:"
+	for _, evidence := range a.Evidence {
+		line(label, check.StatusSkip, evidence)
+		label = ""
+	}
+	return out.String()
+}
+
+// completeVMs offers nothing where it cannot ask libvirt: a shell has no place for an error.
+func completeVMs(cmd *cobra.Command, flags *config.Flags, typed string) (names []string) {
+	if config.FromEnvironment(cmd.Flags()) != nil {
+		return nil
+	}
+	n, err := openNode(cmd, flags, env.Check)
+	if err != nil {
+		return nil
+	}
+	defer n.Close()
+	ctx, cancel := context.WithTimeout(cmd.Context(), n.Timeout)
+	defer cancel()
+	domains, _ := n.Domains(ctx)
+	for _, d := range domains {
+		vm := guest.Identify(n.Host, d)
+		for _, name := range []string{vm.Name, vm.Instance, vm.Pod} {
+			if name != "" && strings.HasPrefix(name, typed) && name == check.Printable(name) {
+				names = append(names, name)
+			}
+		}
+		if typed != "" && strings.HasPrefix(vm.UUID, typed) {
+			names = append(names, vm.UUID)
+		}
+	}
+	return names
+}

@@ -1,0 +1,128 @@
+package vms
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/libvirt"
+)
+
+const (
+	canaryEvery = time.Hour
+	// After a failure, each pause before the next boot is twice as long as the last.
+	firstRetry, lastRetry = 10 * time.Second, 5 * time.Minute
+	// Of causes for a boot that come in a row, such as starts that fail in a loop, the first few are answered at once.
+	causeBurst, causeEvery = 5, time.Minute
+)
+
+// circumstances are what a canary's result depends on.
+type circumstances struct {
+	// connections grows when the daemon restarts.
+	connections  int
+	failedStarts int64
+	machine      string
+	files        string
+}
+
+// A schedule decides when the run command boots the canary. Between boots, the last result stands.
+type schedule struct {
+	due   chan struct{}
+	timer *time.Timer
+
+	last     check.Result
+	under    circumstances
+	next     time.Time
+	failures int
+	// credit is when all of causeBurst is available again.
+	credit time.Time
+}
+
+func newSchedule() *schedule { return &schedule{due: make(chan struct{}, 1)} }
+
+// result calls boot if that is due.
+func (s *schedule) result(now circumstances, boot func() check.Result) check.Result {
+	if at := s.dueAt(now); time.Now().Before(at) {
+		s.wakeAt(at)
+		return s.last
+	}
+	if now != s.under {
+		s.credit = later(s.credit, time.Now()).Add(causeEvery)
+	}
+	r := boot()
+	// Virtlet destroys every domain that it does not know as it starts, so one failure proves nothing.
+	if r.Status == check.StatusFail && s.last.Status != check.StatusFail {
+		r = boot()
+	}
+	s.last, s.under, s.next = r, now, time.Now().Add(canaryEvery)
+	if r.Status.Troubled() && r.Reason != bootedSlowly.Name {
+		s.next = time.Now().Add(check.Doubled(firstRetry, s.failures, lastRetry))
+		s.failures++
+	} else {
+		s.failures = 0
+	}
+	s.wakeAt(s.next)
+	return r
+}
+
+func (s *schedule) dueAt(now circumstances) time.Time {
+	if s.last.Status == check.StatusFail {
+		now.failedStarts = s.under.failedStarts // they tell nothing new
+	}
+	if allowed := s.credit.Add(-(causeBurst - 1) * causeEvery); now != s.under && allowed.Before(s.next) {
+		return allowed
+	}
+	return s.next
+}
+
+func (s *schedule) wakeAt(at time.Time) {
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	s.timer = time.AfterFunc(time.Until(at), func() {
+		select {
+		case s.due <- struct{}{}:
+		default:
+		}
+	})
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}
+
+// canaryInputs returns the daemon's files whose change calls for a new canary.
+func canaryInputs(ctx context.Context, e *env.Env) []string {
+	files := append(libvirt.Hooks(libvirt.DaemonRoot(ctx, e.Host), "qemu"), libvirt.HookDir+"/qemu.d",
+		libvirt.QEMUConf, "/etc/libvirt/libvirtd.conf", "/etc/libvirt/virtqemud.conf",
+		libvirt.SocketOf("virtlogd"), libvirt.SocketOf("virtlockd"), "/usr/bin/swtpm", "/usr/bin/swtpm_setup")
+	if caps, err := e.Capabilities(ctx); err == nil {
+		for _, guest := range caps.Guests {
+			if guest.Arch.Name == "x86_64" {
+				files = append(files, guest.Arch.Emulator)
+			}
+		}
+	}
+	return files
+}
+
+func circumstancesOf(ctx context.Context, e *env.Env, m machine) circumstances {
+	var files strings.Builder
+	root := libvirt.DaemonRoot(ctx, e.Host)
+	for _, file := range canaryInputs(ctx, e) {
+		if info, err := root.Stat(file); err == nil {
+			fmt.Fprintln(&files, file, info.Sys().(*syscall.Stat_t).Ctim)
+		}
+	}
+	if info, err := root.Stat("/dev/kvm"); err == nil { // udev changes its times with each VM, the canary too
+		fmt.Fprintln(&files, info.Mode(), info.Sys().(*syscall.Stat_t).Gid)
+	}
+	return circumstances{e.Libvirt.Connections(), e.FailedStarts(ctx), m.String(), files.String()}
+}

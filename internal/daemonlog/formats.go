@@ -1,0 +1,83 @@
+package daemonlog
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"regexp"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/host"
+)
+
+const journalTimeout = 5 * time.Second
+
+// journal reads the host's journal with the host's own program, which alone is sure to know its format.
+func journal(ctx context.Context, h *host.Host) []Entry {
+	if _, err := h.Stat("/run/systemd/journal/socket"); err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, journalTimeout)
+	defer cancel()
+	out, _ := h.Run(ctx, host.Command{
+		Path: "/bin/journalctl",
+		Args: []string{"--boot", "--lines=200", "--all", "--output=json", "--unit=libvirtd.service", "--unit=virtqemud.service"},
+	})
+	return parseJournal(out.Stdout)
+}
+
+func parseJournal(output []byte) (entries []Entry) {
+	const unitStarting = "7d4958e842da4a758f6c1cdc7b36dcc5" // from systemd's catalog of messages
+	for line := range bytes.Lines(output) {
+		var fields struct {
+			Message      string `json:"MESSAGE"`
+			ID           string `json:"MESSAGE_ID"`
+			Priority     string `json:"PRIORITY"`
+			Function     string `json:"CODE_FUNC"`
+			Microseconds int64  `json:"__REALTIME_TIMESTAMP,string"`
+			PID          string `json:"_PID"`
+		}
+		if json.Unmarshal(line, &fields) != nil { // a message that is no text is a list of bytes
+			continue
+		}
+		e, ok := parseLine(fields.Message) // standard error
+		switch {
+		case fields.PID == "1":
+			e, ok = Entry{start: true}, fields.ID == unitStarting
+		case fields.Priority == "3":
+			e, ok = Entry{Function: fields.Function, Message: Clean(fields.Message)}, true
+		}
+		if ok {
+			e.At, e.Source = time.UnixMicro(fields.Microseconds), "the journal"
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+var criPrefix = regexp.MustCompile(`^\S+ std(?:out|err) [FP] `)
+
+// unwrap takes a line out of what a container runtime has put around it.
+func unwrap(line string) string {
+	var docker struct {
+		Log string `json:"log"`
+	}
+	if strings.HasPrefix(line, `{"log":`) && json.Unmarshal([]byte(line), &docker) == nil {
+		return docker.Log
+	}
+	return line[len(criPrefix.FindString(line)):]
+}
+
+var (
+	// A failed program's environment and QEMU's clock only get in the way.
+	clutter = regexp.MustCompile(`\b(?:LC_ALL|PATH|HOME|USER|LOGNAME|TMPDIR|LD_\w+)=\S* |\d{4}-\d\d-\d\dT[\d:.]+Z |internal error: `)
+	secrets = regexp.MustCompile(`(?i)((?:\b(?:passw(?:or)?d|secret|token|key|data|cookie|signature)"?[=:]))(?:"[^"]*"|'[^']*'|[^\s,&:]+)`)
+	logins  = regexp.MustCompile(`://[^/\s@]*@`)
+)
+
+// Clean returns the first line of an error of libvirt's or QEMU's, without anything that looks like a secret.
+func Clean(message string) string {
+	message, _, _ = strings.Cut(clutter.ReplaceAllString(message, ""), "\n")
+	return strings.TrimSpace(logins.ReplaceAllString(secrets.ReplaceAllString(message, "$1***"), "://***@"))
+}

@@ -1,0 +1,136 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/daemonlog"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/kernellog"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/memo"
+	"virtlet-agent/internal/profile"
+)
+
+// A Trouble is what has gone wrong with one VM. Its message completes a sentence that begins with the VM.
+type Trouble struct {
+	check.Result
+	VM VM
+	// At is when the VM ended, if it has, and if that is known.
+	At time.Time
+	// Evidence is lines of logs, each with its source.
+	Evidence []string
+}
+
+// Finding returns the trouble as a whole sentence.
+func (t Trouble) Finding() check.Result {
+	r := t.Affecting(t.VM.Name)
+	r.Message = t.VM.String() + " " + r.Message
+	return r
+}
+
+// FailedToStart reports whether the VM did not even start.
+func (t Trouble) FailedToStart() bool { return t.Reason == startFailed.Name }
+
+// An Examiner looks into the VMs of one node. It changes nothing.
+type Examiner struct {
+	Host    *host.Host
+	Libvirt *libvirt.Client
+	Profile *profile.Profile
+}
+
+// Ended returns what was wrong with the end of a run, or nil. pid is that of its QEMU, or 0.
+func (x Examiner) Ended(ctx context.Context, vm VM, run Run, pid int) *Trouble {
+	t := &Trouble{VM: vm, At: run.End}
+	asked, stranger := run.signalled()
+	switch {
+	case stranger != "" && (run.Reason == "shutdown" || run.Reason == "crashed"):
+		t.Result = terminated.Found("was ended by a signal from %s", stranger)
+	case !run.WentWrong():
+		return nil
+	case run.Reason == "crashed" && asked: // libvirt does that under on_crash
+		t.Result = panicked.Found("was stopped by libvirt after its kernel had panicked")
+	case x.killed(ctx, t, run, pid):
+	case run.Reason == "failed":
+		x.failedStart(ctx, t, run)
+	case run.Error() != "":
+		t.Result = crashed.Found("has crashed; the last that QEMU said is: %s", run.Error())
+	default:
+		t.Result = crashed.Found("has crashed or was killed: its QEMU ended without a word").
+			WithRemedy("look for a core dump with `coredumpctl list`, and for what sends SIGKILL here, such as the end of " +
+				"libvirt's pod or systemd-oomd; then start the VM again")
+	}
+	return t
+}
+
+func (x Examiner) failedStart(ctx context.Context, t *Trouble, run Run) {
+	cause := run.Error()
+	if cause == "" {
+		if logged, ok := startError(daemonlog.Errors(ctx, x.Host, x.Profile), t.VM, run.End); ok {
+			cause, t.At = logged.Message, cmp.Or(t.At, logged.At)
+			t.Evidence = append(t.Evidence, logged.Source+": "+cause)
+		}
+	}
+	what := "did not start"
+	if run.Incoming {
+		what = "did not start from a migration or a saved state"
+	}
+	if cause == "" {
+		t.Result = startFailed.Found("%s; libvirt gave the error to its caller, and no log that the agent can read has it", what).
+			WithRemedy("read the log of the program that started it, or the daemon's")
+		return
+	}
+	t.Result = startFailed.Found("%s: %s", what, cause)
+	t.Remedy = cmp.Or(RemedyFor(cause), t.Remedy)
+}
+
+// startError picks the error for which a start was given up. libvirt logs it just before that, but seldom with a name.
+func startError(logged []daemonlog.Entry, vm VM, end time.Time) (found daemonlog.Entry, ok bool) {
+	const before = 2 * time.Second
+	named := func(e daemonlog.Entry) bool {
+		words := strings.FieldsFunc(e.Message, func(r rune) bool { return strings.ContainsRune(" '()", r) })
+		return slices.Contains(words, vm.Name) || vm.UUID != "" && strings.Contains(e.Message, vm.UUID)
+	}
+	for _, e := range logged {
+		near := !e.At.Before(end.Add(-before)) && e.At.Before(end.Add(time.Millisecond))
+		if end.IsZero() && named(e) || near && (named(e) || !named(found)) {
+			found, ok = e, true
+		}
+	}
+	return found, ok
+}
+
+var deathsOfPass memo.Key[[]kernellog.Death]
+
+// killed reports whether the kernel says that it killed the run's QEMU.
+func (x Examiner) killed(ctx context.Context, t *Trouble, run Run, pid int) bool {
+	if run.Reason == "failed" && run.Start.IsZero() {
+		return false // there was no QEMU
+	}
+	const firstNamespace = "pid:[4026531836]"
+	if namespace, _ := x.Host.Process(1).Namespace("pid"); namespace != firstNamespace {
+		pid = 0 // the node is a container, whose PIDs the kernel does not print
+	}
+	deaths, _ := deathsOfPass.Get(ctx, kernellog.Deaths) // without them, it is a crash like any other
+	death, ok := deathOf(deaths, t.VM, run, pid)
+	if !ok {
+		return false
+	}
+	t.Evidence = append(t.Evidence, "kernel: "+death.Text)
+	switch {
+	case !death.OutOfMemory:
+		t.Result = crashed.Found("has crashed: the kernel ended its QEMU for a bad address or instruction").
+			WithRemedy("update QEMU, or report the core dump from `coredumpctl list`; then start the VM again")
+	case death.Limited != "":
+		t.Result = killedForMemory.Found("was killed for memory: the cgroup %s had reached its limit", death.Limited).
+			WithRemedy("raise that limit (the VM's hard_limit, or its pod's), leaving room for QEMU itself; then start the VM again")
+	default:
+		t.Result = killedForMemory.Found("was killed for memory: the host, or the VM's NUMA nodes, had none left").
+			WithRemedy("move VMs away, or reserve more memory for the host; then start the VM again")
+	}
+	return true
+}

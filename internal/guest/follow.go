@@ -1,0 +1,174 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/watch"
+)
+
+// Follow calls report with each new trouble until ctx ends. report must not block. Follow returns at once, and does
+// not connect to libvirt. After an error it still follows libvirt's events.
+func (t *Tracker) Follow(ctx context.Context, report func(Trouble)) error {
+	t.Libvirt.Subscribe(ctx, func(change libvirt.Change) { t.receive(ctx, change) })
+	// libvirt sends no event for a start that fails, but it notes each one in the domain's log.
+	closes, err := watch.WatchCloses(ctx, func(file string) {
+		if name, isLog := strings.CutSuffix(file, ".log"); isLog && name != CanaryName {
+			t.examineEnds(ctx, name, "")
+		}
+	})
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.report, t.closes = report, closes
+	return err
+}
+
+func (t *Tracker) receive(ctx context.Context, change libvirt.Change) {
+	if change.Kind == libvirt.PoolChanged || change.Kind == libvirt.NetworkChanged || change.Name == CanaryName {
+		return
+	}
+	t.mu.Lock()
+	t.stale = true
+	root := t.root
+	t.mu.Unlock()
+	defer t.signal()
+	if change.Name == "" {
+		return
+	}
+
+	var vm VM
+	var shutdownBy string
+	t.with(change.Name, func(r *record) {
+		if r.vm.UUID != change.UUID { // a new domain has taken the name
+			r.vm, r.definition = VM{Name: change.Name, UUID: change.UUID}, nil
+		}
+		vm, shutdownBy = r.vm, r.shutdownBy
+		r.changes++
+		t.note(r, change)
+	})
+	switch {
+	case change.Event == "suspended" && change.Detail != "ioerror" && change.Detail != "watchdog":
+		if trouble := pausedOtherwise(root, vm, change.Detail); trouble != nil {
+			t.with(vm.Name, func(r *record) { t.announceLasting(r, trouble) })
+		}
+	case change.Event != "stopped":
+	case change.Detail == "failed":
+		t.examineEnds(ctx, vm.Name, "crashed")
+	case change.Detail == "shutdown" && shutdownBy == "host":
+		runs, _ := Runs(root, vm.Name)
+		t.examineSignal(vm, runs)
+	}
+}
+
+// note takes in the events that need no file. It is called with mu held.
+func (t *Tracker) note(r *record, change libvirt.Change) {
+	lasting := func(found check.Result) { t.announceLasting(r, &Trouble{VM: r.vm, Result: found}) }
+	switch change.Event {
+	case "started":
+		r.pid, r.down, r.shutdownBy, r.arrivingAt = 0, false, "", time.Time{}
+		if change.Detail == "migrated" {
+			r.arrivingAt = time.Now()
+		}
+	case "resumed":
+		r.lasting, r.disks, r.shutdownBy, r.arrivingAt = "", nil, "", time.Time{}
+	case "shutdown":
+		r.shutdownBy = cmp.Or(r.shutdownBy, change.Detail)
+	case "stopped":
+		r.lasting, r.disks = "", nil
+	case "io-error":
+		r.disks = []libvirt.DiskError{{Disk: change.Disk, NoSpace: change.Detail == "enospc"}}
+	case "suspended":
+		if change.Detail == "ioerror" {
+			lasting(pausedOnDisks(r.vm, r.definition, r.disks))
+		}
+	case "crashed":
+		lasting(kernelPanic)
+	case "watchdog":
+		lasting(watchdogFired(change.Detail))
+	case "control-error":
+		lasting(monitorBroken)
+	}
+}
+
+// examineSignal reports a QEMU that has obeyed a signal, which libvirt takes for an ordinary shutdown. Where the log
+// names the sender, examineEnds does.
+func (t *Tracker) examineSignal(vm VM, runs []Run) {
+	for _, run := range slices.Backward(runs) {
+		if run.End.IsZero() {
+			continue // it has been started again
+		}
+		if asked, stranger := run.signalled(); asked && stranger == "" && !run.fromLibvirt() {
+			t.with(vm.Name, func(*record) {
+				t.announce(&Trouble{VM: vm, At: run.End, Result: terminated.Found("was ended by a signal from an unknown process")})
+			})
+		}
+		return
+	}
+}
+
+// examineEnds examines the runs of a domain that have ended since the last call. expected is libvirt's reason for the
+// last end, if that is known to be a bad one: on a full disk, the log has no trace of it.
+func (t *Tracker) examineEnds(ctx context.Context, name, expected string) {
+	t.mu.Lock()
+	root := t.root
+	t.mu.Unlock()
+	runs, _ := Runs(root, name)
+	runs = slices.DeleteFunc(runs, func(r Run) bool { return r.End.IsZero() })
+	if expected != "" && (len(runs) == 0 || !runs[len(runs)-1].WentWrong()) {
+		runs = append(runs, Run{Reason: expected})
+	}
+	for i, run := range runs {
+		if t.isNews(run.End) || i == len(runs)-1 {
+			t.examineEnd(ctx, name, run)
+		}
+	}
+}
+
+// isNews leaves out what ended before the agent began, or so long ago that it may have been reported and forgotten.
+func (t *Tracker) isNews(end time.Time) bool {
+	return end.After(t.began) && time.Since(end) < forgetAfter
+}
+
+func (t *Tracker) examineEnd(ctx context.Context, name string, run Run) {
+	// A survey waits here for the result of an examination that is under way.
+	t.examining.Lock()
+	defer t.examining.Unlock()
+	var known record
+	t.with(name, func(r *record) { known = *r })
+	logged := !run.End.IsZero()
+	if logged && !run.End.After(known.endedAt) || !logged && known.down {
+		return
+	}
+	if known.definition == nil && run.UUID != "" {
+		known.vm = run.Identify(t.Host, name)
+	}
+	if !logged && known.pid != 0 && run.Reason == "crashed" { // it has just been seen to run
+		run.End = time.Now()
+	}
+	if run.Reason == "failed" {
+		known.pid = 0 // that of an earlier run
+	}
+	var trouble *Trouble
+	// A migration that is cancelled, or breaks off, ends the QEMU that was to take over. The guest runs on at its source.
+	if arriving := run.Incoming && known.arrivingAt.After(run.Start); !arriving {
+		trouble = t.Ended(ctx, known.vm, run, known.pid)
+	}
+	t.with(name, func(r *record) {
+		r.ended, r.down = trouble, run.WentWrong()
+		if r.endedAt = run.End; !logged {
+			r.endedAt = time.Now()
+		}
+		// A panic has had its own event.
+		if trouble != nil && trouble.Reason != panicked.Name && (t.isNews(run.End) || !logged && t.surveyed) {
+			t.announce(trouble)
+		}
+	})
+	if trouble != nil {
+		t.signal()
+	}
+}

@@ -1,0 +1,157 @@
+package guest
+
+import (
+	"io/fs"
+	"path"
+	"regexp"
+	"strings"
+	"time"
+
+	"virtlet-agent/internal/daemonlog"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+)
+
+const (
+	logTail = 128 << 10
+	// saidLimit is how many of QEMU's last lines are kept of each run.
+	saidLimit = 4
+)
+
+// A Run is one life of a domain, or one attempt at it, as its log tells.
+type Run struct {
+	// Start is zero if QEMU was never launched, or if the log no longer goes back that far. End is zero while it lasts.
+	Start, End time.Time
+	// Reason is libvirt's for the end, such as "crashed", "failed" or "destroyed".
+	Reason string
+	// Said is what QEMU printed last. It never has the command line, which can hold secrets.
+	Said []string
+
+	// ID is the number that the domain had, and UUID its UUID.
+	ID, UUID string
+	// Incoming says that its memory came from a migration or a saved state.
+	Incoming bool
+
+	variables map[string]string // Virtlet's
+}
+
+// LogFile returns the path of a domain's log.
+func LogFile(name string) string { return path.Join(libvirt.LogDir, name+".log") }
+
+// Runs returns the last runs of a domain, oldest first.
+func Runs(root *host.Host, name string) ([]Run, error) {
+	if strings.Contains(name, "/") { // no domain has such a name
+		return nil, fs.ErrNotExist
+	}
+	text, err := root.Tail(LogFile(name), logTail)
+	if len(text) == logTail {
+		_, text, _ = strings.Cut(text, "\n")
+	}
+	return parseRuns(text), err
+}
+
+var (
+	libvirtEntry = regexp.MustCompile(`(\d{4}-\d\d-\d\d [\d:.]+\+0000): (.*)`)
+	domainHome   = regexp.MustCompile(`/domain-(\d+)-`)
+	// libvirt's own debugging, and remarks that QEMU makes at every start.
+	chatter = regexp.MustCompile(`^\d+: (debug|info) :|^char device redirected|warning: (host|TCG) doesn't support`)
+)
+
+func parseRuns(text string) (runs []Run) {
+	var run Run
+	// The command's last line is the first without a backslash. A rotated log can begin within a command.
+	inCommand := strings.HasPrefix(text, "-")
+	for line := range strings.Lines(strings.ReplaceAll(text, "\x00", "")) {
+		line = strings.TrimSuffix(line, "\n")
+		if m := libvirtEntry.FindStringSubmatch(line); m != nil {
+			at, _ := time.Parse(daemonlog.TimeLayout, m[1])
+			inCommand = strings.HasPrefix(m[2], "starting up") || strings.HasPrefix(m[2], "Starting external device")
+			if reason, ended := strings.CutPrefix(m[2], "shutting down, reason="); ended {
+				run.End, run.Reason = at, reason
+				runs, run = append(runs, run), Run{}
+			} else if strings.HasPrefix(m[2], "starting up") {
+				run = Run{Start: at, variables: map[string]string{}}
+			}
+			continue
+		}
+		if continues := strings.HasSuffix(line, ` \`); inCommand || continues {
+			run.noteArgument(strings.TrimSuffix(line, ` \`))
+			inCommand = continues
+		} else if line = daemonlog.Clean(line); line != "" && !chatter.MatchString(line) {
+			run.noteOutput(line)
+		}
+	}
+	if !run.Start.IsZero() || len(run.Said) > 0 {
+		runs = append(runs, run)
+	}
+	return runs
+}
+
+func (r *Run) noteArgument(line string) {
+	if uuid, ok := strings.CutPrefix(line, "-uuid "); ok {
+		r.UUID = uuid
+	} else if m := domainHome.FindStringSubmatch(line); m != nil && r.ID == "" {
+		r.ID = m[1]
+	} else if name, value, _ := strings.Cut(line, "="); strings.HasPrefix(name, "VIRTLET_") && r.variables != nil {
+		r.variables[name] = value
+	}
+	r.Incoming = r.Incoming || strings.HasPrefix(line, "-incoming ")
+}
+
+var (
+	kvmError = regexp.MustCompile(`^KVM(: entry failed| internal error)|^error: kvm run failed`)
+	signal   = regexp.MustCompile(`terminating on signal (\d+)(?: from pid \d+ \((.*)\))?`)
+)
+
+func (r *Run) noteOutput(line string) {
+	if len(r.Said) > 0 && kvmError.MatchString(r.last()) && !signal.MatchString(line) && !kvmError.MatchString(line) {
+		return // the guest's registers follow, which are its owner's business
+	}
+	r.Said = append(r.Said[max(0, len(r.Said)-saidLimit+1):], line)
+}
+
+// WentWrong reports whether libvirt itself takes the end for a fault.
+func (r Run) WentWrong() bool { return r.Reason == "crashed" || r.Reason == "failed" }
+
+func (r Run) last() string {
+	if len(r.Said) == 0 {
+		return ""
+	}
+	return r.Said[len(r.Said)-1]
+}
+
+// Error returns the line in which QEMU says why it gave up, or "". Its hints follow such a line, and have no prefix.
+func (r Run) Error() string {
+	for i := len(r.Said) - 1; i >= 0; i-- {
+		if line := r.Said[i]; strings.Contains(line, ": ") && !strings.Contains(line, "warning: ") && !signal.MatchString(line) {
+			return line
+		}
+	}
+	if line := r.last(); !strings.Contains(line, "warning: ") && !signal.MatchString(line) {
+		return line
+	}
+	return ""
+}
+
+// signalled reports whether a signal asked QEMU to exit, and names the sender unless that is libvirt or unknown.
+func (r Run) signalled() (asked bool, stranger string) {
+	m := signal.FindStringSubmatch(r.last())
+	if m == nil {
+		return false, ""
+	}
+	if name := path.Base(m[2]); m[2] != "" && name != "libvirtd" && name != "virtqemud" && name != "<unknown process>" {
+		stranger = m[2]
+	}
+	return true, stranger
+}
+
+func (r Run) fromLibvirt() bool {
+	return strings.HasSuffix(r.last(), "libvirtd)") || strings.HasSuffix(r.last(), "virtqemud)")
+}
+
+// Identify names a VM that libvirt no longer has.
+func (r Run) Identify(h *host.Host, name string) VM {
+	vm := VM{Name: name, UUID: r.UUID}
+	vm.findPod(h, r.variables)
+	return vm
+}

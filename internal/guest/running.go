@@ -1,0 +1,146 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"libvirt.org/go/libvirtxml"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+)
+
+// HungAfter is how long QEMU may leave a command unanswered, unless the configuration says otherwise.
+const HungAfter = 10 * time.Second
+
+// longCommands are the reasons for a pause during which one command can rightly take minutes.
+var longCommands = []string{"save", "dump", "snapshot", "from snapshot", "migration", "shutdown", libvirt.ReasonStarting}
+
+// Running returns what is wrong with a domain that has a QEMU, or nil. root is the daemon's.
+func (x Examiner) Running(ctx context.Context, root *host.Host, vm VM, d libvirt.Domain, hungAfter time.Duration) (*Trouble, error) {
+	if d.State == "shutdown" || d.State == "paused" && slices.Contains(longCommands, d.Reason) {
+		return nil, nil
+	}
+	monitor, err := x.Libvirt.Monitor(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	t := &Trouble{VM: vm}
+	pid := qemuPID(root, d.Name)
+	switch state := libvirt.ProcessState(root, pid); {
+	case pid != "" && state == "T":
+		t.Result = monitorHung.Found("does not answer: a signal has stopped its QEMU").
+			WithRemedy("resume it with `kill -CONT %s` where the daemon runs", pid)
+	case monitor.Broken:
+		t.Result = monitorBroken
+	case monitor.Waiting > hungAfter:
+		t.Result = monitorHung.Found("has left a command of libvirt's unanswered for more than %v", hungAfter)
+		if state == "D" {
+			t.Message += ", and its QEMU waits in the kernel"
+		}
+	case d.State == "crashed":
+		t.Result = kernelPanic
+	case d.State != "paused":
+		return nil, nil
+	case d.Reason == "ioerror":
+		var disks []libvirt.DiskError
+		if !monitor.Busy {
+			disks, _ = x.Libvirt.DiskErrors(ctx, d) // the pause is certain, even without its disk
+		}
+		t.Result = pausedOnDisks(vm, d.Definition, disks)
+	default:
+		return pausedOtherwise(root, vm, d.Reason), nil
+	}
+	return t, nil
+}
+
+var (
+	monitorBroken = monitorHung.Found("can no longer be controlled: libvirt has given up its monitor").
+			WithRemedy("restart libvirt's daemon, which connects to it again; failing that, shut the guest down from inside")
+	kernelPanic = panicked.Found("has panicked: its own kernel has crashed")
+)
+
+func qemuPID(root *host.Host, name string) string {
+	pid, _ := root.ReadAttribute(path.Join(libvirt.StateDir, name+".pid")) // it goes as the domain stops
+	return pid
+}
+
+// pausedOtherwise returns nil for a pause that someone has asked for.
+func pausedOtherwise(root *host.Host, vm VM, reason string) *Trouble {
+	t := &Trouble{VM: vm}
+	switch reason {
+	case "watchdog":
+		t.Result = watchdogFired("pause")
+	case "panicked":
+		t.Result = kernelPanic
+	case "post-copy failed":
+		t.Result = pausedOnError.Found("is paused: its post-copy migration has broken off, and its memory is on two hosts").
+			WithRemedy("destroy it on neither host; restore the network between them, then run `virsh migrate --postcopy-resume`")
+	case "api error":
+		t.Result = pausedOnError.Found("is paused: libvirt could not resume it after a snapshot, a save or a migration").
+			WithRemedy("read the daemon's log, then run %s", resume(vm))
+	case "unknown", "paused": // QEMU gives no reason when KVM fails
+		runs, _ := Runs(root, vm.Name)
+		if len(runs) == 0 || !kvmError.MatchString(runs[len(runs)-1].last()) {
+			return nil
+		}
+		t.Result = pausedOnError.Found("is paused on an error of KVM: %s", runs[len(runs)-1].last()).
+			WithRemedy("reset the VM, which cannot be resumed; then look at dmesg, its CPU model and any nested virtualization")
+	default:
+		return nil
+	}
+	return t
+}
+
+func watchdogFired(action string) check.Result {
+	return panicked.Found("has stopped feeding its watchdog, whose action is %s", action)
+}
+
+func resume(vm VM) string { return "`virsh resume --domain " + check.Quote(vm.Name) + "`" }
+
+// pausedOnDisks takes disks by their targets or their aliases.
+func pausedOnDisks(vm VM, definition *libvirtxml.Domain, disks []libvirt.DiskError) check.Result {
+	var faults []string
+	remedy := "fix the storage under its disks, for which dmesg and the storage checks give hints"
+	for _, disk := range disks {
+		fault := "gives I/O errors"
+		if disk.NoSpace {
+			fault, remedy = "has no space left", "free space on the storage that holds that disk, or extend it"
+		}
+		faults = append(faults, fmt.Sprintf("its disk %s %s", describeDisk(definition, disk.Disk), fault))
+	}
+	return pausedOnError.Found("is paused: %s", cmp.Or(strings.Join(faults, ", and "), "one of its disks has given an I/O error")).
+		WithRemedy("%s; then run %s", remedy, resume(vm))
+}
+
+// describeDisk leaves out a network disk's hosts and credentials.
+func describeDisk(definition *libvirtxml.Domain, name string) string {
+	if definition == nil || definition.Devices == nil {
+		return name
+	}
+	for _, disk := range definition.Devices.Disks {
+		if disk.Target == nil || disk.Target.Dev != name && (disk.Alias == nil || disk.Alias.Name != name) {
+			continue
+		}
+		var place string
+		switch source := disk.Source; {
+		case source == nil:
+		case source.File != nil:
+			place = source.File.File
+		case source.Block != nil:
+			place = source.Block.Dev
+		case source.Volume != nil:
+			place = "volume " + source.Volume.Volume + " of the pool " + source.Volume.Pool
+		case source.Network != nil:
+			place = source.Network.Protocol + " " + source.Network.Name
+		}
+		return strings.TrimSuffix(disk.Target.Dev+" ("+place+")", " ()")
+	}
+	return name
+}

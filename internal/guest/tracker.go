@@ -1,0 +1,208 @@
+package guest
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"strconv"
+	"sync"
+	"time"
+
+	"libvirt.org/go/libvirtxml"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/watch"
+)
+
+// forgetAfter is how long a domain that has gone is remembered. Nova undefines one as soon as its start fails.
+const forgetAfter = 10 * time.Minute
+
+// A Tracker follows the node's VMs, and reports each of their troubles once. It hears of them in three ways:
+// from libvirt's events, from their logs, and from Survey, which finds what lasts and what the others missed.
+type Tracker struct {
+	Examiner
+	began   time.Time
+	changed chan struct{}
+	// examining is held while the end of a run is looked into.
+	examining sync.Mutex
+
+	mu       sync.Mutex
+	report   func(Trouble) // nil until Follow
+	closes   *watch.Closes
+	root     *host.Host
+	records  map[string]*record // by name
+	stale    bool               // a definition may have changed since the last survey
+	surveyed bool
+}
+
+// A record is what is remembered of one domain. The tracker's mutex guards it.
+type record struct {
+	vm         VM
+	definition *libvirtxml.Domain
+	pid        int
+	seen       time.Time
+
+	// changes counts events, so that a survey does not undo one that came while it ran.
+	changes int
+	// lasting is the reason that has been reported of a VM that still has a QEMU.
+	lasting string
+	// endedAt is the end of the last run that has been examined, and ended what was wrong with it.
+	endedAt time.Time
+	ended   *Trouble
+	// down says that ended is about the last run, so that a survey need not read its log again.
+	down bool
+
+	disks []libvirt.DiskError // since it last ran
+	// shutdownBy is who asked first: "guest" or "host".
+	shutdownBy string
+	// arrivingAt is when a migration to this node began, until it has ended well.
+	arrivingAt time.Time
+}
+
+// NewTracker returns a tracker that knows of no VM yet.
+func NewTracker(x Examiner) *Tracker {
+	return &Tracker{
+		Examiner: x, began: time.Now(), changed: make(chan struct{}, 1),
+		root: x.Host, records: map[string]*record{}, stale: true,
+	}
+}
+
+// Changed gets a value when Survey would find something new. It has one receiver.
+func (t *Tracker) Changed() <-chan struct{} { return t.changed }
+
+func (t *Tracker) signal() {
+	select {
+	case t.changed <- struct{}{}:
+	default:
+	}
+}
+
+// with changes a domain's record.
+func (t *Tracker) with(name string, change func(*record)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.records[name] == nil {
+		t.records[name] = &record{vm: VM{Name: name}}
+	}
+	t.records[name].seen = time.Now()
+	change(t.records[name])
+}
+
+// announce is called with mu held.
+func (t *Tracker) announce(trouble *Trouble) {
+	if trouble != nil && t.report != nil {
+		t.report(*trouble)
+	}
+}
+
+// announceLasting is called with mu held.
+func (t *Tracker) announceLasting(r *record, trouble *Trouble) {
+	reason := ""
+	if trouble != nil {
+		reason = trouble.Reason
+	}
+	if reason != r.lasting {
+		r.lasting = reason
+		t.announce(trouble)
+	}
+}
+
+// A Survey is the state of all VMs.
+type Survey struct {
+	Running, Total int
+	Troubles       []Trouble
+	// Unread says why some domains could not be examined.
+	Unread error
+}
+
+// Survey examines every VM. At rest it asks libvirt only for states, and reads no log.
+func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, error) {
+	t.mu.Lock()
+	stale, root, closes := t.stale, t.root, t.closes
+	t.stale = false
+	changes := make(map[string]int, len(t.records))
+	for name, r := range t.records {
+		changes[name] = r.changes
+	}
+	t.mu.Unlock()
+
+	list := t.Libvirt.DomainStates
+	if stale {
+		list, root = t.Libvirt.Domains, libvirt.DaemonRoot(ctx, t.Host)
+	}
+	domains, err := list(ctx)
+	t.mu.Lock()
+	t.root, t.stale = root, t.stale || stale && err != nil
+	t.mu.Unlock()
+	if err != nil {
+		return Survey{}, err
+	}
+	if closes != nil {
+		_ = closes.Add(root, libvirt.LogDir) // libvirt makes it at the first start
+	}
+
+	var s Survey
+	for _, d := range domains {
+		if d.Name == CanaryName {
+			continue
+		}
+		if s.Total++; d.State == "running" {
+			s.Running++
+		}
+		// libvirt.connection names a domain that stays locked.
+		trouble, err := t.survey(ctx, root, d, changes[d.Name], hungAfter)
+		if err != nil && !errors.Is(err, libvirt.ErrLocked) && !errors.Is(err, libvirt.ErrNotFound) && d.Err == nil && t.unchanged(d, changes) {
+			s.Unread = err
+		} else if trouble != nil {
+			s.Troubles = append(s.Troubles, *trouble)
+		}
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.surveyed = true
+	maps.DeleteFunc(t.records, func(_ string, r *record) bool { return time.Since(r.seen) > forgetAfter })
+	return s, nil
+}
+
+func (t *Tracker) unchanged(d libvirt.Domain, changes map[string]int) (same bool) {
+	t.with(d.Name, func(r *record) { same = r.changes == changes[d.Name] })
+	return same
+}
+
+func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain, changes int, hungAfter time.Duration) (*Trouble, error) {
+	var known record
+	t.with(d.Name, func(r *record) { known = *r })
+	if d.Definition != nil && d.Definition != known.definition {
+		known.vm, known.definition = Identify(t.Host, d), d.Definition
+	}
+	if d.Running && known.pid == 0 {
+		known.pid, _ = strconv.Atoi(qemuPID(root, d.Name))
+	}
+	d.Definition, known.vm.UUID = known.definition, d.UUID
+	t.with(d.Name, func(r *record) {
+		if r.vm, r.definition = known.vm, known.definition; r.changes == changes {
+			r.pid = known.pid
+		}
+	})
+
+	switch {
+	case d.Err != nil:
+		return nil, d.Err
+	case d.Running:
+		trouble, err := t.Running(ctx, root, known.vm, d, hungAfter)
+		t.with(d.Name, func(r *record) {
+			if r.down = false; err == nil && r.changes == changes {
+				t.announceLasting(r, trouble)
+			}
+		})
+		return trouble, err
+	case d.Reason != "crashed" && d.Reason != "failed":
+		return nil, nil
+	case !known.down:
+		t.examineEnds(ctx, d.Name, d.Reason)
+	}
+	var trouble *Trouble
+	t.with(d.Name, func(r *record) { trouble, r.down = r.ended, r.changes == changes })
+	return trouble, nil
+}

@@ -1,0 +1,93 @@
+package libvirt
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"virtlet-agent/internal/host"
+)
+
+// SocketOf returns the socket at which the daemon looks for another of libvirt's, such as virtlogd.
+func SocketOf(program string) string { return path.Join(runDir, program+"-sock") }
+
+// Modular reports whether the daemon leaves networks, storage and secrets to others.
+func (d Daemon) Modular() bool { return d.Name == modularDaemon }
+
+// Started returns when the daemon read its configuration, or the zero time.
+func (d Daemon) Started(h *host.Host) time.Time {
+	if info, err := d.Files(h).Stat(DriverLock); err == nil {
+		return info.ModTime()
+	}
+	return time.Time{}
+}
+
+// A Service is what stands behind a socket that the daemon connects to.
+type Service struct {
+	// Exists says that there is a socket file, and Listens that something accepts connections there.
+	Exists, Listens bool
+	// Processes are root's processes of the program. A socket that systemd holds needs none.
+	Processes []host.Process
+}
+
+// Service looks at a socket as the daemon sees it. It does not connect: that would start a daemon that systemd
+// activates, keep an idle one from exiting, and leave an error in its log.
+func (d Daemon) Service(ctx context.Context, h *host.Host, program, file string) (Service, error) {
+	processes, err := h.Processes(ctx)
+	if err != nil {
+		return Service{}, err
+	}
+	var service Service
+	for _, p := range processes {
+		if p.Is(program) {
+			service.Processes = append(service.Processes, p)
+		}
+	}
+	s, err := findSocket(d.Files(h), file)
+	if errors.Is(err, ErrAbsent) {
+		return service, nil
+	} else if err != nil {
+		return service, err
+	}
+	service.Exists = true
+
+	var listener uint32
+	if err := h.Enter(func() (err error) { listener, err = s.listener(); return err }); err != nil {
+		return service, err
+	}
+	service.Listens = listener != 0
+	// The kernel lists a socket only in the network namespace of its maker.
+	for _, p := range append([]host.Process{d.Process}, service.Processes...) {
+		if service.Listens || p.PID == d.PID && d.OnHost {
+			continue
+		}
+		listeners, err := unixSocketsBeside(p, 1<<stateListen)
+		if err != nil && !host.Gone(err) && (!d.OnHost || !errors.Is(err, fs.ErrPermission)) {
+			return service, err
+		}
+		service.Listens = slices.ContainsFunc(listeners, s.is)
+	}
+	return service, nil
+}
+
+func (s *socket) is(l unixSocket) bool {
+	return strings.HasSuffix(l.name, path.Base(s.path)) && l.file == uint32(s.info.Sys().(*syscall.Stat_t).Ino)
+}
+
+// ProcessState returns the kernel's letter for the state of a process that one of the daemon's PID files names, or ""
+// if it has gone. The daemon's own /proc has the same PIDs as those files.
+func ProcessState(root *host.Host, pid string) string {
+	stat, err := root.ReadAttribute(path.Join("/proc", path.Base(pid), "stat"))
+	if host.Gone(err) {
+		return ""
+	}
+	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 0 {
+		return fields[0]
+	}
+	return "?"
+}

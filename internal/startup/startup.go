@@ -1,0 +1,146 @@
+// Package startup finds what would keep libvirt's daemon from starting with the files that are on disk now.
+// It only reads, and reports only what is sure to stop the daemon.
+package startup
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
+)
+
+const fileLimit = 1 << 20
+
+// A Launch is how the daemon gets started.
+type Launch struct {
+	// Root is the files as the daemon sees them.
+	Root *host.Host
+	// Name is libvirtd or virtqemud.
+	Name     string
+	ConfFile string
+	// Listen says that it is given --listen.
+	Listen bool
+	// Systemd says that it is a unit of the host's.
+	Systemd bool
+}
+
+// An Obstacle is one reason for which the daemon would not start.
+type Obstacle struct{ Cause, Remedy string }
+
+// LaunchOf returns how a running daemon would be started again.
+func LaunchOf(h *host.Host, d libvirt.Daemon) Launch {
+	if unit := HostLaunch(h); d.OnHost && unit.Systemd && unit.Name == d.Name {
+		return unit
+	}
+	args, _ := d.Args() // one that has exited has none
+	return Launch{Root: d.Files(h), Name: d.Name, ConfFile: d.ConfFile(), Listen: listens(args)}
+}
+
+// HostLaunch returns how the host would start a daemon of its own.
+func HostLaunch(h *host.Host) Launch {
+	l := Launch{Root: h, Name: "libvirtd"}
+	if l.enabled("virtqemud") && !l.enabled("libvirtd") || !l.exists("/usr/sbin/libvirtd") && l.exists("/usr/sbin/virtqemud") {
+		l.Name = "virtqemud"
+	}
+	l.ConfFile = "/etc/libvirt/" + l.Name + ".conf"
+	l.Systemd = l.exists("/run/systemd/system") && l.installed(l.Name+".service")
+	for _, dir := range []string{"/etc/default/", "/etc/sysconfig/"} {
+		text, _ := h.ReadFile(dir+l.Name, fileLimit) // each distribution has at most one
+		for line := range strings.Lines(string(text)) {
+			if args, ok := strings.CutPrefix(strings.TrimSpace(line), strings.ToUpper(l.Name)+"_ARGS="); ok {
+				l.Listen = listens(strings.Fields(strings.Trim(args, `"'`)))
+			}
+		}
+	}
+	return l
+}
+
+func listens(args []string) bool {
+	return slices.Contains(args, "--listen") || slices.Contains(args, "-l")
+}
+
+// Obstacles says why the daemon would not start. It returns what it has found even beside an error.
+func (l Launch) Obstacles() ([]Obstacle, error) {
+	daemon, found, err := l.read(l.ConfFile, daemonKeys)
+	qemu, more, qemuErr := l.read(libvirt.QEMUConf, qemuKeys)
+	found = slices.Concat(l.unitObstacles(), found, more)
+	if daemon != nil {
+		found = append(found, l.daemonObstacles(daemon)...)
+	}
+	if qemu != nil {
+		found = append(found, l.qemuObstacles(qemu)...)
+	}
+	return found, errors.Join(err, qemuErr)
+}
+
+// read returns a file's settings, or else nil and why the daemon would refuse it.
+func (l Launch) read(file string, keys map[string]rule) (libvirt.Conf, []Obstacle, error) {
+	text, err := l.Root.ReadFile(file, fileLimit)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	settings, mistake := parse(string(text))
+	conf := libvirt.Conf{}
+	for _, s := range settings {
+		if _, repeated := conf[s.key]; repeated {
+			continue // libvirt takes the first
+		}
+		conf[s.key] = s.values
+		if check := keys[s.key]; check != nil && mistake == nil {
+			if want := check(s); want != "" {
+				mistake = &syntaxError{s.line, s.key + " must be " + want}
+			}
+		}
+	}
+	if mistake != nil {
+		return nil, []Obstacle{{
+			fmt.Sprintf("%s, line %d: %s", file, mistake.line, mistake.what),
+			fmt.Sprintf("correct line %d of %s", mistake.line, file),
+		}}, nil
+	}
+	return conf, nil, nil
+}
+
+func (l Launch) unitObstacles() (found []Obstacle) {
+	service := l.Name + ".service"
+	if l.Systemd && l.masked(service) {
+		found = append(found, Obstacle{service + " is masked", "run `systemctl unmask " + service + "`"})
+	}
+	if l.Listen && l.activated() {
+		found = append(found, Obstacle{
+			l.Name + " is given --listen, which it refuses while systemd holds its sockets",
+			"remove --listen from " + strings.ToUpper(l.Name) + "_ARGS, and enable libvirtd-tls.socket or libvirtd-tcp.socket",
+		})
+	}
+	return found
+}
+
+// activated reports whether systemd makes the sockets. The daemon then ignores its own settings for them.
+func (l Launch) activated() bool {
+	return l.Systemd && l.installed(l.Name+".socket") && !l.masked(l.Name+".socket")
+}
+
+func (l Launch) installed(unit string) bool {
+	return l.exists("/usr/lib/systemd/system/"+unit) || l.exists("/lib/systemd/system/"+unit)
+}
+
+func (l Launch) enabled(daemon string) bool {
+	return l.exists("/etc/systemd/system/sockets.target.wants/"+daemon+".socket") ||
+		l.exists("/etc/systemd/system/multi-user.target.wants/"+daemon+".service")
+}
+
+func (l Launch) masked(unit string) bool {
+	return slices.ContainsFunc([]string{"/etc", "/run"}, func(dir string) bool {
+		target, _ := l.Root.Readlink(dir + "/systemd/system/" + unit)
+		return target == "/dev/null"
+	})
+}
+
+func (l Launch) exists(path string) bool {
+	_, err := l.Root.Lstat(path)
+	return err == nil
+}

@@ -1,0 +1,130 @@
+package startup
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type valueKind int
+
+const (
+	number valueKind = iota
+	text
+	list
+)
+
+// A setting is one assignment in a file such as libvirtd.conf.
+type setting struct {
+	key    string
+	line   int
+	kind   valueKind
+	values []string
+}
+
+// A syntaxError never quotes a value, which could be a password.
+type syntaxError struct {
+	line int
+	what string
+}
+
+var (
+	blank     = regexp.MustCompile(`^(?:\s|#.*)*`)
+	keyName   = regexp.MustCompile(`^([A-Za-z]\w*)[ \t]*=[ \t]*`)
+	scalar    = regexp.MustCompile(`^(?:([-+]?\d+)|"""((?s:.*?))"""|"([^"\r\n]*)"|'([^'\r\n]*)')`)
+	separator = regexp.MustCompile(`^[ \t]*(?:[\r\n;]|#.*|$)`)
+	comma     = regexp.MustCompile(`^,`)
+)
+
+type parser struct {
+	rest string
+	line int
+}
+
+func (p *parser) take(pattern *regexp.Regexp) []string {
+	m := pattern.FindStringSubmatch(p.rest)
+	if m != nil {
+		p.rest, p.line = p.rest[len(m[0]):], p.line+strings.Count(m[0], "\n")
+	}
+	return m
+}
+
+// parse is as strict as libvirt, where libvirt.ReadConf is lenient. It returns the settings before a mistake.
+func parse(content string) (settings []setting, _ *syntaxError) {
+	p := &parser{rest: content, line: 1}
+	for p.take(blank); p.rest != ""; p.take(blank) {
+		s := setting{line: p.line}
+		key := p.take(keyName)
+		if key == nil {
+			return settings, &syntaxError{s.line, "this is not of the form name = value"}
+		}
+		s.key = key[1]
+		if !p.value(&s) {
+			return settings, &syntaxError{s.line, "the value of " + s.key + " is no number, quoted string or list"}
+		}
+		if p.take(separator) == nil {
+			return settings, &syntaxError{p.line, "something follows the value of " + s.key}
+		}
+		settings = append(settings, s)
+	}
+	return settings, nil
+}
+
+func (p *parser) value(s *setting) bool {
+	if m := p.take(scalar); m != nil {
+		s.kind, s.values = text, append(s.values, strings.Join(m[1:], ""))
+		if m[1] != "" {
+			s.kind = number
+		}
+		return true
+	}
+	var more bool
+	if p.rest, more = strings.CutPrefix(p.rest, "["); !more {
+		return false
+	}
+	for {
+		p.take(blank)
+		if rest, closed := strings.CutPrefix(p.rest, "]"); closed {
+			p.rest, s.kind = rest, list
+			return true
+		}
+		if !more || strings.HasPrefix(p.rest, "[") || !p.value(s) {
+			return false
+		}
+		p.take(blank)
+		more = p.take(comma) != nil
+	}
+}
+
+// A rule returns what a setting must be, if it is not that.
+type rule func(setting) string
+
+func unless(ok bool, want string) string {
+	if ok {
+		return ""
+	}
+	return want
+}
+
+func isSwitch(s setting) string {
+	return unless(s.kind == number && (s.values[0] == "0" || s.values[0] == "1"), "0 or 1, without quotes")
+}
+
+func isCount(s setting) string {
+	return unless(s.kind == number && !strings.HasPrefix(s.values[0], "-"), "a number, without quotes or a sign")
+}
+
+func isText(s setting) string { return unless(s.kind == text, "in quotes") }
+
+func isMode(s setting) string {
+	_, err := strconv.ParseUint(strings.Join(s.values, " "), 8, 32)
+	return unless(s.kind == text && err == nil, `an octal mode in quotes, such as "0770"`)
+}
+
+func oneOf(names ...string) rule {
+	return func(s setting) string {
+		unknown := slices.ContainsFunc(s.values, func(value string) bool { return !slices.Contains(names, value) })
+		return unless(!unknown, `among "`+strings.Join(names, `", "`)+`"`)
+	}
+}

@@ -1,0 +1,79 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"virtlet-agent/test/lab"
+)
+
+// canaryHook keeps each canary's definition, and refuses every start while /tmp/refuse exists.
+const canaryHook = `#!/bin/sh
+[ $2 = prepare ] || exit 0
+[ $1 != virtlet-agent-canary ] || { cat >/tmp/canary.xml; echo >>/tmp/boots; }
+[ ! -e /tmp/refuse ]
+`
+
+func TestRunBootsTheCanaryWhenThatCanTellSomethingNew(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	n.ConfigureSwtpm()
+	daemon := n.StartLibvirtd(lab.LibvirtOptions{QEMUHook: canaryHook, QEMUConf: lab.SwtpmConf})
+	sh := n.Env("VIRTLET_DISABLE_KVM=1")
+	n.DefineGuest("a")
+	boots := func() int { return len(n.ReadFile("/tmp/boots")) }
+
+	t.Run("at the start, after a failed start, a changed hook and a new daemon, and at no other time", func(t *testing.T) {
+		agent := runStart(n, sh.For(t), "--canary", "--profile=libvirt", "--only=vms.canary,libvirt,guests", runPatient)
+		agent.awaitStatus(vmsCanary, lab.OK)
+		helpersWantStart(t, n, "a", true)
+		if boots() != 1 {
+			t.Errorf("%d boots, want 1", boots())
+		}
+
+		n.Must("touch", "/tmp/refuse")
+		helpersWantStart(t, n, "a", false)
+		agent.awaitStatus(vmsCanary, lab.Fail)
+		agent.AwaitOutput(`remedy="fix the hook`)
+		n.Sh("rm /tmp/refuse; echo >>/etc/libvirt/hooks/qemu")
+		agent.awaitStatus(vmsCanary, lab.OK)
+
+		before := boots()
+		daemon.Restart()
+		agent.Await("another boot", func() bool { return boots() > before })
+		agent.stop(t)
+		if strings.Contains(agent.Output(), "domain=virtlet-agent-canary") {
+			t.Error("the canary was reported as a guest")
+		}
+	})
+
+	deep := func(t *testing.T) lab.Report {
+		return sh.For(t).Agent("check", "--deep", "--profile=libvirt", "--only="+vmsCanary, runPatient)
+	}
+	t.Run("it has the guests' console, firmware and TPM, and nothing of their own", func(t *testing.T) {
+		n.RedefineGuest("a", "</devices>", helpersTPM+"<graphics type='vnc' passwd='hunter2'/><interface type='user'/></devices>",
+			"<os>", "<features><acpi/></features><os><loader readonly='yes' type='pflash'>/usr/share/OVMF/OVMF_CODE.fd</loader>"+
+				"<nvram template='/usr/share/OVMF/OVMF_VARS.fd'>/var/lib/libvirt/a.vars</nvram>")
+		deep(t).Want(t, vmsCanary, lab.OK, "", "a VNC console, UEFI, a TPM 2.0")
+		definition := n.ReadFile("/tmp/canary.xml")
+		runWantText(t, definition, "OVMF_CODE.fd", "<tpm", "<listen type='none'/>")
+		for _, own := range []string{"hunter2", "<interface", "a.img", "a.vars"} {
+			if strings.Contains(definition, own) {
+				t.Errorf("the canary has %s", own)
+			}
+		}
+		if traces := vmsCanaryTraces(n) + n.Sh("find /var/lib/libvirt/swtpm /var/log/swtpm -type f"); traces != "" {
+			t.Errorf("this is left:\n%s", traces)
+		}
+	})
+
+	t.Run("a part that fails takes the node out only if most VMs have it", func(t *testing.T) {
+		n.Must("rm", "/etc/swtpm_setup.conf")
+		failure := deep(t).Want(t, vmsCanary, lab.Fail, "CanaryCannotStart", "swtpm_setup")
+		runWantText(t, failure.Remedy, "swtpm")
+		n.DefineGuest("b")
+		deep(t).Want(t, vmsCanary, lab.Warn, "CanaryPartFails", "swtpm_setup", "may concern a")
+		helpersWantStart(t, n, "a", false)
+		helpersWantStart(t, n, "b", true)
+	})
+}
