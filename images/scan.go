@@ -15,6 +15,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/qcow2"
 )
 
 const (
@@ -188,7 +189,7 @@ func (s *scan) addDisk(e entry) error {
 	switch {
 	case errors.Is(err, fs.ErrNotExist), errors.Is(err, fs.ErrPermission):
 		return err
-	case errors.Is(err, errNoHeader) && (domainOf(e.name) == "" || e.Size == 0 && time.Since(e.modified()) < time.Minute):
+	case errors.Is(err, qcow2.ErrNoHeader) && (domainOf(e.name) == "" || e.Size == 0 && time.Since(e.modified()) < time.Minute):
 		return nil // only a root disk has to be qcow2, and that one is being created
 	case err != nil:
 		s.findings = append(s.findings, diskUnreadable.Found("%s: %v", e.path, err))
@@ -216,7 +217,8 @@ func readBacking(e entry) (string, error) {
 		return "", err
 	}
 	defer func() { _ = f.Close() }()
-	return backingFile(f)
+	header, err := qcow2.Read(f)
+	return header.Backing, err
 }
 
 // domainOf returns the UUID in the name of a root disk, or nothing.

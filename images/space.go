@@ -8,29 +8,12 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/sys/unix"
-
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
-)
-
-// A file system fails only below both its share and its floor, because 1% of a large one is plenty.
-var (
-	warnBelow = &check.Threshold{Name: "warn-below", Unit: check.Percent, Default: "10%",
-		Help: "the share of free blocks under which it warns"}
-	failBelow = &check.Threshold{Name: "fail-below", Unit: check.Percent, Default: "1%",
-		Help: "the share of free blocks under which it fails, if fail-floor is passed too"}
-	failFloor = &check.Threshold{Name: "fail-floor", Unit: check.Bytes, Default: "1Gi",
-		Help: "free space with which it never fails"}
-	inodesWarnBelow = &check.Threshold{Name: "inodes-warn-below", Unit: check.Percent, Default: "10%",
-		Help: "the share of free inodes under which it warns"}
-	inodesFailBelow = &check.Threshold{Name: "inodes-fail-below", Unit: check.Percent, Default: "1%",
-		Help: "the share of free inodes under which it fails, if inodes-fail-floor is passed too"}
-	inodesFailFloor = &check.Threshold{Name: "inodes-fail-floor", Unit: check.Count, Default: "10000",
-		Help: "free inodes with which it never fails"}
+	"virtlet-agent/internal/space"
 )
 
 var (
@@ -78,7 +61,7 @@ func diskSpace(e *env.Env) *check.Check {
 			"and Virtlet reports a paused VM as exited.",
 		Reasons:    []check.Reason{spaceLow, spaceExhausted, inodesLow, inodesExhausted, diskReadOnly},
 		Gauges:     []*check.Gauge{sizeBytes, freeBytes, freeInodes},
-		Thresholds: []*check.Threshold{warnBelow, failBelow, failFloor, inodesWarnBelow, inodesFailBelow, inodesFailFloor},
+		Thresholds: space.Thresholds,
 		Wake:       check.Wake{Mounts: true},
 		Inspect: func(ctx context.Context) check.Result {
 			disks, findings := findDisks(ctx, e.Host, spaceDirs(ctx, e))
@@ -112,15 +95,13 @@ func storeDir(s settings.Settings) string { return filepath.Join("/", s.Get(sett
 type disk struct {
 	dirs   []string
 	device uint64
-	unix.Statfs_t
+	space.Usage
 }
 
 // sameAs keeps a read-only bind mount apart from the file system that it shows.
 func (d disk) sameAs(other disk) bool {
-	return d.device == other.device && d.readOnly() == other.readOnly()
+	return d.device == other.device && d.ReadOnly() == other.ReadOnly()
 }
-
-func (d disk) readOnly() bool { return d.Flags&unix.ST_RDONLY != 0 }
 
 func findDisks(ctx context.Context, h *host.Host, dirs []string) (disks []disk, findings []check.Result) {
 	for _, dir := range dirs {
@@ -143,41 +124,20 @@ func diskOf(ctx context.Context, h *host.Host, dir string) (disk, error) {
 		return disk{}, err
 	}
 	st, err := h.Statfs(path)
-	return disk{dirs: []string{dir}, device: info.Sys().(*syscall.Stat_t).Dev, Statfs_t: st}, err
+	return disk{dirs: []string{dir}, device: info.Sys().(*syscall.Stat_t).Dev, Usage: space.Usage{Statfs_t: st}}, err
 }
 
-// available leaves out the blocks that are kept for root: QEMU cannot use them.
-func (d disk) available() uint64 { return d.Bavail * uint64(d.Frsize) }
-
-// under is false for a total of 0, which a file system gives if it has no such limit.
-func under(ctx context.Context, percent *check.Threshold, free, total uint64) bool {
-	return float64(free)*100 < float64(total)*percent.Value(ctx)
-}
-
-// limitsInodes is false for a file system that makes them as it needs them. CephFS
-// counts its files as the total, and gives -1 as free or, through FUSE, 0.
-func (d disk) limitsInodes() bool {
-	return d.Files > 0 && d.Ffree <= d.Files && (d.Ffree > 0 || d.Type != unix.FUSE_SUPER_MAGIC)
+var shortageReasons = map[space.Kind]check.Reason{
+	space.BlocksLow: spaceLow, space.BlocksExhausted: spaceExhausted, space.InodesLow: inodesLow, space.InodesExhausted: inodesExhausted,
 }
 
 func (d disk) judge(ctx context.Context) (findings []check.Result) {
 	name := "the file system of " + strings.Join(d.dirs, ", ")
-	switch floor := uint64(failFloor.Value(ctx)); {
-	case d.readOnly():
+	if d.ReadOnly() {
 		return []check.Result{diskReadOnly.Found("%s is read-only", name)}
-	case under(ctx, failBelow, d.Bavail, d.Blocks) && d.available() < floor:
-		findings = append(findings, spaceExhausted.Found("%s has under %g%% and under %s free",
-			name, failBelow.Value(ctx), strings.Replace(Size(floor), ".0 ", " ", 1)))
-	case under(ctx, warnBelow, d.Bavail, d.Blocks):
-		findings = append(findings, spaceLow.Found("%s has under %g%% free", name, warnBelow.Value(ctx)))
 	}
-	const fewInodes = "%s has under %g%% of its inodes free"
-	switch {
-	case !d.limitsInodes():
-	case under(ctx, inodesFailBelow, d.Ffree, d.Files) && d.Ffree < uint64(inodesFailFloor.Value(ctx)):
-		findings = append(findings, inodesExhausted.Found(fewInodes, name, inodesFailBelow.Value(ctx)))
-	case under(ctx, inodesWarnBelow, d.Ffree, d.Files):
-		findings = append(findings, inodesLow.Found(fewInodes, name, inodesWarnBelow.Value(ctx)))
+	for _, short := range d.Shortages(ctx) {
+		findings = append(findings, shortageReasons[short.Kind].Found("%s %s", name, short.Text))
 	}
 	return findings
 }
@@ -186,10 +146,9 @@ func (d disk) judge(ctx context.Context) (findings []check.Result) {
 func (d disk) figures() (figures []check.Measurement) {
 	for _, dir := range d.dirs {
 		if d.Blocks > 0 {
-			figures = append(figures, sizeBytes.At(float64(d.Blocks)*float64(d.Frsize), dir),
-				freeBytes.At(float64(d.available()), dir))
+			figures = append(figures, sizeBytes.At(float64(d.Total()), dir), freeBytes.At(float64(d.Available()), dir))
 		}
-		if d.limitsInodes() {
+		if d.LimitsInodes() {
 			figures = append(figures, freeInodes.At(float64(d.Ffree), dir))
 		}
 	}
@@ -201,20 +160,8 @@ func (d disk) String() string {
 	if len(d.dirs) > 1 {
 		name += fmt.Sprintf(" and %d more", len(d.dirs)-1)
 	}
-	if d.Blocks == 0 {
-		return "no stated size for " + name
-	}
-	return fmt.Sprintf("%s (%.0f%%) free for %s", Size(d.available()), 100*float64(d.Bavail)/float64(d.Blocks), name)
+	return d.Describe(name)
 }
 
 // Size writes a number of bytes for people.
-func Size(bytes uint64) string {
-	if bytes < 1024 {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	value, unit := float64(bytes)/1024, 0
-	for ; value >= 1024; unit++ {
-		value /= 1024
-	}
-	return fmt.Sprintf("%.1f %ciB", value, "KMGTPE"[unit])
-}
+func Size(bytes uint64) string { return space.Size(bytes) }

@@ -24,7 +24,7 @@ const (
 type circumstances struct {
 	// connections grows when the daemon restarts.
 	connections  int
-	failedStarts int64
+	failedStarts uint64
 	machine      string
 	files        string
 }

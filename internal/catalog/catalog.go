@@ -24,6 +24,8 @@ import (
 	"virtlet-agent/internal/nodeapi"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/site"
+	"virtlet-agent/internal/storage"
+	"virtlet-agent/internal/vmneeds"
 	"virtlet-agent/netsetup"
 	"virtlet-agent/netsetup/cni"
 	"virtlet-agent/netsetup/sriov"
@@ -43,6 +45,8 @@ var packages = []func(*env.Env) []*check.Check{
 	certs.Checks,
 	migration.Checks,
 	limits.Checks,
+	vmneeds.Checks,
+	storage.Checks,
 	logs.Checks,
 	images.Checks,
 	cri.Checks,

@@ -2,7 +2,6 @@ package facts
 
 import (
 	"context"
-	"sync/atomic"
 
 	"virtlet-agent/internal/guest"
 )
@@ -11,8 +10,7 @@ type guestFacts struct {
 	// Guests remembers what has happened to each VM.
 	Guests *guest.Tracker
 
-	failedStarts     signalledFact
-	failedStartCount atomic.Int64
+	failedStarts signalledFact
 }
 
 func (f *Facts) openGuests() {
@@ -24,7 +22,6 @@ func (f *Facts) openGuests() {
 func (f *Facts) FollowGuests(ctx context.Context, report func(guest.Trouble)) error {
 	return f.Guests.Follow(ctx, func(trouble guest.Trouble) {
 		if trouble.FailedToStart() {
-			f.failedStartCount.Add(1)
 			f.failedStarts.signal()
 		}
 		report(trouble)
@@ -32,7 +29,7 @@ func (f *Facts) FollowGuests(ctx context.Context, report func(guest.Trouble)) er
 }
 
 // FailedStarts returns how many starts of VMs have failed so far. The calling check runs again after the next.
-func (f *Facts) FailedStarts(ctx context.Context) int64 {
+func (f *Facts) FailedStarts(ctx context.Context) uint64 {
 	f.failedStarts.Read(ctx)
-	return f.failedStartCount.Load()
+	return f.failedStarts.count.Load()
 }

@@ -22,7 +22,7 @@ type libvirtFacts struct {
 
 	daemon   signalledFact
 	domains  libvirtReading[[]libvirt.Domain]
-	pools    libvirtReading[[]libvirt.Pool]
+	pools    memo.Key[[]libvirt.Pool]
 	networks libvirtReading[[]libvirt.Network]
 
 	lastQEMUUser atomic.Pointer[User]
@@ -32,6 +32,7 @@ type libvirtFacts struct {
 type signalledFact struct {
 	check.Fact
 	changed chan struct{}
+	count   atomic.Uint64
 }
 
 func (s *signalledFact) open() {
@@ -40,6 +41,7 @@ func (s *signalledFact) open() {
 }
 
 func (s *signalledFact) signal() {
+	s.count.Add(1)
 	select {
 	case s.changed <- struct{}{}:
 	default:
@@ -73,7 +75,6 @@ func (f *Facts) openLibvirt(connect bool) {
 	facts := map[libvirt.ChangeKind]*signalledFact{
 		libvirt.Connected: &f.daemon, libvirt.Disconnected: &f.daemon, libvirt.Missed: &f.daemon,
 		libvirt.DomainChanged:  &f.domains.signalledFact,
-		libvirt.PoolChanged:    &f.pools.signalledFact,
 		libvirt.NetworkChanged: &f.networks.signalledFact,
 	}
 	for _, fact := range facts {
@@ -125,9 +126,21 @@ func (f *Facts) Domains(ctx context.Context) ([]libvirt.Domain, error) {
 // WatchDomains makes the calling check run again when a domain changes. It does not connect.
 func (f *Facts) WatchDomains(ctx context.Context) { f.domains.Read(ctx) }
 
-// Pools returns libvirt's storage pools.
+// DomainChanges returns a number that grows whenever Domains may have changed, and costs nothing. The calling check then
+// runs again.
+func (f *Facts) DomainChanges(ctx context.Context) uint64 {
+	f.WatchLibvirt(ctx)
+	f.domains.Read(ctx)
+	return f.daemon.count.Load() + f.domains.count.Load()
+}
+
+var poolFiles = &check.Fact{Wake: check.Wake{Paths: check.Paths(libvirt.PoolDirs...)}}
+
+// Pools returns libvirt's storage pools. It does not connect.
 func (f *Facts) Pools(ctx context.Context) ([]libvirt.Pool, error) {
-	return f.pools.get(ctx, f, f.Libvirt.Pools)
+	daemonStart.Read(ctx)
+	poolFiles.Read(ctx)
+	return f.pools.Get(ctx, func() ([]libvirt.Pool, error) { return libvirt.Pools(libvirt.DaemonRoot(ctx, f.host)) })
 }
 
 // Networks returns libvirt's networks.

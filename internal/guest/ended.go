@@ -52,7 +52,7 @@ func (x Examiner) Ended(ctx context.Context, vm VM, run Run, pid int) *Trouble {
 		t.Result = terminated.Found("was ended by a signal from %s", stranger)
 	case !run.WentWrong():
 		return nil
-	case run.Reason == "crashed" && asked: // libvirt does that under on_crash
+	case run.Reason == "crashed" && (asked || run.panicked): // libvirt does that under on_crash
 		t.Result = panicked.Found("was stopped by libvirt after its kernel had panicked")
 	case x.killed(ctx, t, run, pid):
 	case run.Reason == "failed":

@@ -29,7 +29,7 @@ func (t *Tracker) Follow(ctx context.Context, report func(Trouble)) error {
 }
 
 func (t *Tracker) receive(ctx context.Context, change libvirt.Change) {
-	if change.Kind == libvirt.PoolChanged || change.Kind == libvirt.NetworkChanged || change.Name == CanaryName {
+	if change.Kind == libvirt.NetworkChanged || change.Name == CanaryName {
 		return
 	}
 	t.mu.Lock()
@@ -70,12 +70,12 @@ func (t *Tracker) note(r *record, change libvirt.Change) {
 	lasting := func(found check.Result) { t.announceLasting(r, &Trouble{VM: r.vm, Result: found}) }
 	switch change.Event {
 	case "started":
-		r.pid, r.down, r.shutdownBy, r.arrivingAt = 0, false, "", time.Time{}
+		r.pid, r.down, r.panicking, r.shutdownBy, r.arrivingAt = 0, false, false, "", time.Time{}
 		if change.Detail == "migrated" {
 			r.arrivingAt = time.Now()
 		}
 	case "resumed":
-		r.lasting, r.disks, r.shutdownBy, r.arrivingAt = "", nil, "", time.Time{}
+		r.lasting, r.disks, r.panicking, r.shutdownBy, r.arrivingAt = "", nil, false, "", time.Time{}
 	case "shutdown":
 		r.shutdownBy = cmp.Or(r.shutdownBy, change.Detail)
 	case "stopped":
@@ -87,11 +87,10 @@ func (t *Tracker) note(r *record, change libvirt.Change) {
 			lasting(pausedOnDisks(r.vm, r.definition, r.disks))
 		}
 	case "crashed":
+		r.panicking = true
 		lasting(kernelPanic)
 	case "watchdog":
 		lasting(watchdogFired(change.Detail))
-	case "control-error":
-		lasting(monitorBroken)
 	}
 }
 
@@ -153,6 +152,7 @@ func (t *Tracker) examineEnd(ctx context.Context, name string, run Run) {
 	if run.Reason == "failed" {
 		known.pid = 0 // that of an earlier run
 	}
+	run.panicked = known.panicking
 	var trouble *Trouble
 	// A migration that is cancelled, or breaks off, ends the QEMU that was to take over. The guest runs on at its source.
 	if arriving := run.Incoming && known.arrivingAt.After(run.Start); !arriving {

@@ -33,6 +33,7 @@ type Run struct {
 	Incoming bool
 
 	variables map[string]string // Virtlet's
+	panicked  bool              // according to an event
 }
 
 // LogFile returns the path of a domain's log.
@@ -78,7 +79,12 @@ func parseRuns(text string) (runs []Run) {
 			run.noteArgument(strings.TrimSuffix(line, ` \`))
 			inCommand = continues
 		} else if line = daemonlog.Clean(line); line != "" && !chatter.MatchString(line) {
-			run.noteOutput(line)
+			// Where libvirt gives a guest up, it notes the end first, and then sends the signal.
+			if run.Start.IsZero() && len(runs) > 0 && signal.MatchString(line) {
+				runs[len(runs)-1].noteOutput(line)
+			} else {
+				run.noteOutput(line)
+			}
 		}
 	}
 	if !run.Start.IsZero() || len(run.Said) > 0 {

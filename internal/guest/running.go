@@ -37,6 +37,8 @@ func (x Examiner) Running(ctx context.Context, root *host.Host, vm VM, d libvirt
 	case pid != "" && state == "T":
 		t.Result = monitorHung.Found("does not answer: a signal has stopped its QEMU").
 			WithRemedy("resume it with `kill -CONT %s` where the daemon runs", pid)
+	case monitor.Broken && dies(root, pid):
+		return nil, nil // its end is about to be reported
 	case monitor.Broken:
 		t.Result = monitorBroken
 	case monitor.Waiting > hungAfter:
@@ -65,6 +67,17 @@ var (
 			WithRemedy("restart libvirt's daemon, which connects to it again; failing that, shut the guest down from inside")
 	kernelPanic = panicked.Found("has panicked: its own kernel has crashed")
 )
+
+// dies gives a QEMU a moment to exit. Its monitor is the first to go.
+func dies(root *host.Host, pid string) bool {
+	for range 10 {
+		if state := libvirt.ProcessState(root, pid); pid == "" || state == "" || state == "Z" {
+			return true
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
+	return false
+}
 
 func qemuPID(root *host.Host, name string) string {
 	pid, _ := root.ReadAttribute(path.Join(libvirt.StateDir, name+".pid")) // it goes as the domain stops

@@ -54,6 +54,8 @@ type record struct {
 	down bool
 
 	disks []libvirt.DiskError // since it last ran
+	// panicking says that its kernel has panicked in this run.
+	panicking bool
 	// shutdownBy is who asked first: "guest" or "host".
 	shutdownBy string
 	// arrivingAt is when a migration to this node began, until it has ended well.

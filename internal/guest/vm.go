@@ -17,6 +17,8 @@ const (
 	CheckID = "guests.state"
 	// CanaryName is that of the agent's own guest, whose faults its own check reports.
 	CanaryName = "virtlet-agent-canary"
+	// NovaNamespace begins the XML namespace of what Nova notes in its domains.
+	NovaNamespace = "http://openstack.org/xmlns/libvirt/nova/"
 )
 
 // A VM is a domain, by all its names. Its JSON form is a public interface.
@@ -58,7 +60,7 @@ func novaName(metadata string) string {
 	}
 	_ = xml.Unmarshal([]byte("<metadata>"+metadata+"</metadata>"), &all) // others' metadata can be anything
 	for _, instance := range all.Instances {
-		if strings.HasPrefix(instance.XMLName.Space, "http://openstack.org/xmlns/libvirt/nova/") {
+		if strings.HasPrefix(instance.XMLName.Space, NovaNamespace) {
 			return instance.Name
 		}
 	}

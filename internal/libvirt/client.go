@@ -170,7 +170,6 @@ const (
 	qemuDriver driver = iota
 	capabilitiesDriver
 	secretDriver
-	storageDriver
 	networkDriver
 )
 

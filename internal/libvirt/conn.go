@@ -11,7 +11,6 @@ import (
 	"time"
 
 	rpc "github.com/digitalocean/go-libvirt"
-	"libvirt.org/go/libvirtxml"
 )
 
 const (
@@ -38,8 +37,7 @@ type conn struct {
 	asksQEMU sync.Mutex
 
 	domains      *domainTable
-	pools        resourceReader[libvirtxml.StoragePool]
-	networks     resourceReader[libvirtxml.Network]
+	networks     networkReader
 	capabilities capabilitiesReader
 }
 

@@ -31,7 +31,7 @@ var (
 	errTransport = errors.New("libvirt's own connection is broken")
 )
 
-// ErrNotFound says that a domain, secret, pool or network does not exist, or no longer does.
+// ErrNotFound says that a domain, secret or network does not exist, or no longer does.
 var ErrNotFound = errors.New("libvirt has no such object")
 
 // An Error is the daemon's own.

@@ -12,7 +12,6 @@ const (
 	procDomainLifecycle  = 318
 	procWatchdog         = 321
 	procIOError          = 324
-	procPoolLifecycle    = 370
 )
 
 type domainEvent struct {
@@ -54,7 +53,7 @@ var (
 		"crashed":     {"panicked", "crashloaded"},
 	}
 	watchdogActions = []string{"none", "pause", "reset", "poweroff", "shutdown", "debug", "inject-nmi"}
-	resourceEvents  = []string{"defined", "undefined", "started", "stopped", "created", "deleted"}
+	networkEvents   = []string{"defined", "undefined", "started", "stopped"}
 )
 
 // nameOf returns the name of one of libvirt's numbers.
@@ -83,12 +82,8 @@ func decodeEvent(procedure int32, body xdr) (Change, bool) {
 		return Change{}, false
 	}
 	change := Change{Name: name, UUID: UUID(uuid).String()}
-	switch procedure {
-	case procPoolLifecycle:
-		change.Kind, change.Event = PoolChanged, nameOf(resourceEvents, body.int())
-		return change, true
-	case procNetworkLifecycle:
-		change.Kind, change.Event = NetworkChanged, nameOf(resourceEvents, body.int())
+	if procedure == procNetworkLifecycle {
+		change.Kind, change.Event = NetworkChanged, nameOf(networkEvents, body.int())
 		return change, true
 	}
 

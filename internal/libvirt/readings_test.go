@@ -109,7 +109,7 @@ func TestReadingsFollowARealDaemon(t *testing.T) {
 		}
 	})
 
-	t.Run("pools and networks are read and announced", func(t *testing.T) {
+	t.Run("pools and networks are read, and networks announced", func(t *testing.T) {
 		n.Virsh("pool-define-as", "images", "dir", "--target", "/var/lib/libvirt/images")
 		n.Virsh("pool-autostart", "images")
 		n.WriteFile("/tmp/net.xml", "<network><name>lan</name><forward mode='bridge'/><bridge name='br0'/></network>")
@@ -117,14 +117,13 @@ func TestReadingsFollowARealDaemon(t *testing.T) {
 		for _, active := range []bool{false, true} {
 			if active {
 				n.Virsh("pool-start", "images")
-				await(Change{Kind: PoolChanged, Name: "images", Event: "started"})
 				n.Virsh("net-start", "lan")
 				await(Change{Kind: NetworkChanged, Name: "lan", Event: "started"})
 			}
-			pools, err := c.Pools(t.Context())
+			pools, err := Pools(c.host)
 			check(t, err)
 			if len(pools) != 1 || pools[0].Active != active || !pools[0].Autostart ||
-				pools[0].Definition.Target.Path != "/var/lib/libvirt/images" {
+				pools[0].Dir() != "/var/lib/libvirt/images" {
 				t.Errorf("pools: %+v", pools)
 			}
 			networks, err := c.Networks(t.Context())

@@ -16,11 +16,33 @@ type Secret struct {
 	Private bool
 }
 
-// Secret reads a secret, or returns ErrNotFound. Where libvirt is modular,
-// virtqemud passes this on to virtsecretd.
+// A SecretRef names a secret as a definition does: by its UUID, or else by its usage.
+type SecretRef struct {
+	UUID string
+	// Kind is that of the usage: "ceph", "iscsi" or "volume".
+	Kind, Usage string
+}
+
+var usageKinds = map[string]rpc.SecretUsageType{
+	"volume": rpc.SecretUsageTypeVolume, "ceph": rpc.SecretUsageTypeCeph, "iscsi": rpc.SecretUsageTypeIscsi,
+}
+
+// Secret is FindSecret by UUID.
 func (c *Client) Secret(ctx context.Context, uuid UUID) (Secret, error) {
+	return c.FindSecret(ctx, SecretRef{UUID: uuid.String()})
+}
+
+// FindSecret reads a secret, or returns ErrNotFound. Where libvirt is modular,
+// virtqemud passes this on to virtsecretd.
+func (c *Client) FindSecret(ctx context.Context, ref SecretRef) (Secret, error) {
 	return callDriver(ctx, c, secretDriver, func(api *rpc.Libvirt) (Secret, error) {
-		secret, err := api.SecretLookupByUUID(rpc.UUID(uuid))
+		var secret rpc.Secret
+		uuid, err := ParseUUID(ref.UUID)
+		if ref.UUID == "" {
+			secret, err = api.SecretLookupByUsage(int32(usageKinds[ref.Kind]), ref.Usage)
+		} else if err == nil {
+			secret, err = api.SecretLookupByUUID(rpc.UUID(uuid))
+		}
 		if err != nil {
 			return Secret{}, err
 		}

@@ -14,9 +14,8 @@ const (
 	Connected ChangeKind = iota + 1
 	Disconnected
 	DomainChanged
-	// PoolChanged comes only once Pools has been called on this connection, and NetworkChanged once Networks has.
+	// NetworkChanged comes only once Networks has been called on this connection.
 	// Asking for those events would start a modular daemon that nothing else may need.
-	PoolChanged
 	NetworkChanged
 	// Missed says that the subscriber fell behind, and changes were dropped.
 	Missed
@@ -25,7 +24,7 @@ const (
 // A Change is news from libvirt.
 type Change struct {
 	Kind ChangeKind
-	// Name and UUID are those of the domain, pool or network. They are empty where it could be any.
+	// Name and UUID are those of the domain or network. They are empty where it could be any.
 	Name, UUID string
 	// Event is what happened, such as "started", "suspended", "stopped" or "io-error": see event.go.
 	// It is "unlocked" when libvirt has answered a call that was waiting for a lock.

@@ -24,7 +24,7 @@ const (
 // A wire is the stream under the binding, and does what the binding does not:
 //   - It tells when the stream ends, which the binding can miss during the handshake.
 //   - It checks the length of each message, which the binding would allocate, or crash on, unchecked.
-//   - It decodes events. The binding drops those of pools and networks.
+//   - It decodes events. The binding drops those of networks.
 //   - It decodes the list of a domain's disk errors, of which the binding loses a field.
 type wire struct {
 	net.Conn

@@ -6,6 +6,8 @@ const (
 	DefaultPool = "/var/lib/libvirt/images"
 	// ConsoleLogDir is where Virtlet keeps a directory of console logs for each pod.
 	ConsoleLogDir = "/var/log/virtlet/vms"
+	// NovaMounts is where Nova mounts the shares that hold Cinder's volumes.
+	NovaMounts = "/var/lib/nova/mnt"
 
 	qemuLogs    = "/var/log/libvirt/qemu"
 	sockets     = "/run/libvirt"

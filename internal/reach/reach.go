@@ -8,6 +8,8 @@ import (
 	"context"
 	"io/fs"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 
 	"github.com/moby/sys/mountinfo"
@@ -71,6 +73,14 @@ type File struct {
 
 // Is reports whether the file has a type, such as unix.S_IFDIR.
 func (f File) Is(fileType uint32) bool { return f.Stat.Mode&unix.S_IFMT == fileType }
+
+// Remote reports whether a mount is served by another machine or by a program, and so can hang, and change unseen.
+func Remote(m *mountinfo.Info) bool {
+	kind, _, _ := strings.Cut(m.FSType, ".")
+	return slices.Contains([]string{
+		"nfs", "nfs4", "cifs", "smb3", "ceph", "fuse", "9p", "virtiofs", "gfs2", "ocfs2", "gpfs", "lustre", "beegfs", "autofs",
+	}, kind)
+}
 
 // Look follows a path, and tests the access without opening the file. If something on the host is in the way, the
 // error is an *Obstacle. Any other error says that the agent could not look.

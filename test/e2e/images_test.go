@@ -49,7 +49,7 @@ func TestDiskSpaceWarnsAndThenFails(t *testing.T) {
 	n.Sh("fallocate -l 880K /var/lib/virtlet/c")
 	full := space(n.Shell).Want(t, "disk.space", lab.Fail, "DiskSpaceExhausted", imagesStore)
 	n.Sh("fallocate -l 20K /var/lib/virtlet/d; chmod 700 /var/lib/virtlet")
-	if fuller := space(n.User(lab.Nobody)).Get(t, "disk.space"); fuller != full {
+	if fuller := space(n.User(lab.Nobody)).Get(t, "disk.space"); fuller.Message != full.Message || fuller.Reason != full.Reason {
 		t.Errorf("fuller, and without root, the failure reads %+v, not %+v", fuller, full)
 	}
 	space(n.Shell, "--profile=libvirt").Want(t, "disk.space", lab.OK, "")

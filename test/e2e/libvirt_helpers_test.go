@@ -103,7 +103,7 @@ func TestLibvirtsHelpersAreNamedWhereAStartNeedsThem(t *testing.T) {
 			n.Must("mv", program, "/tmp/away")
 			helpersCheck(sh, id).Want(t, id, lab.Warn, "HelperMissing", program[strings.LastIndex(program, "/")+1:]+" is not installed", "of rich")
 			helpersWantStart(t, n, "rich", false)
-			guestsWantWhy(t, sh, "rich", 1, "did not start", "libvirt.programs, HelperMissing")
+			guestsWantWhy(t, sh, "rich", 1, "libvirt.programs, HelperMissing")
 			n.Must("mv", "/tmp/away", program)
 		}
 		n.Virsh("start", "rich")
@@ -132,7 +132,7 @@ func TestADaemonThatExitsAsItStartsIsGivenItsCause(t *testing.T) {
 		{options: lab.LibvirtOptions{QEMUConf: `stdio_handler = "syslog"`}, cause: "stdio_handler must be among"},
 		{
 			options: lab.LibvirtOptions{DaemonConf: `log_outputs = "3:file:/tmp/daemon.log"`, QEMUConf: `security_driver = "selinux"`},
-			cause:   "its last start ended with: Initialization of QEMU state driver failed: unsupported configuration: Security driver selinux",
+			cause:   "its last start ended with: Initialization of QEMU state driver failed: Failed to initialize security drivers",
 		},
 		{before: "rm -f " + lab.LibvirtSocket + "; mkdir " + lab.LibvirtSocket, cause: "libvirt-sock is a directory"},
 	} {

@@ -15,11 +15,14 @@ func (n *Node) RedefineGuest(name string, oldAndNew ...string) {
 // SwtpmConf is the QEMUConf that emulated TPMs need. The lab has no user for swtpm.
 const SwtpmConf = "swtpm_user = \"root\"\nswtpm_group = \"root\""
 
-// ConfigureSwtpm writes what swtpm's package has in /etc, but with no authority to sign the TPMs' keys.
+// ConfigureSwtpm writes what swtpm's package has in /etc.
 func (n *Node) ConfigureSwtpm() {
 	n.t.Helper()
 	require(n.t, "TPMs and UEFI in the node lab", "/usr/bin/swtpm", "/usr/bin/swtpm_setup", "/usr/share/OVMF")
-	n.WriteFile("/etc/swtpm_setup.conf", "active_pcr_banks = sha256\n")
+	n.WriteFile("/etc/swtpm_setup.conf", "create_certs_tool = /usr/bin/swtpm_localca\nactive_pcr_banks = sha256\n")
+	n.WriteFile("/etc/swtpm-localca.conf",
+		"statedir = /tmp/ca\nsigningkey = /tmp/ca/key.pem\nissuercert = /tmp/ca/cert.pem\ncertserial = /tmp/ca/serial\n")
+	n.WriteFile("/etc/swtpm-localca.options", "--platform-manufacturer lab\n--platform-version 1\n--platform-model QEMU\n")
 }
 
 // DefineWriter defines a guest that writes to its disk, hda, as it boots. The disk is on a file system that is full

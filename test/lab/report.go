@@ -33,6 +33,7 @@ type Report struct {
 
 // CheckResult is one entry of a Report.
 type CheckResult struct {
+	Domains  []string
 	ID       string `json:"id"`
 	Status   Status `json:"status"`
 	Reason   string `json:"reason"`

@@ -49,7 +49,7 @@ func newSite(t *testing.T) *site {
 	}
 	s.WriteFile(cniDir+"/10-lab.conf", cniNetwork)
 	s.Sh("mkdir -p /etc/kubernetes /opt/cni; ln -s " + lab.CNIBinDir + " /opt/cni/bin")
-	s.Install("./test/soak/internal/hungfs")
+	s.Install("./test/helpers/hungfs")
 
 	// These describe the real machine's kernel, which the lab can neither choose nor fix.
 	skip := "kernel,net.vhost"
