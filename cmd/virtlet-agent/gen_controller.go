@@ -27,7 +27,7 @@ With neither --taint nor --nova, it only says what it would close.`,
 		},
 	}
 	flags := cmd.Flags()
-	c.Options.Add(flags)
+	c.Add(flags)
 	flags.StringVar(&c.Image, "image", "virtlet-agent:"+version, "the agent's `image`, which holds the controller too")
 	flags.StringVarP(&c.Namespace, "namespace", "n", "kube-system", "`namespace` of the Deployment, and of Nova's Secret")
 	flags.StringVar(&c.NovaSecret, "nova-secret", "",

@@ -287,7 +287,7 @@ func TestEachBrokenLinkOfTheCRIChainIsNamed(t *testing.T) {
 		c.Agent("check", "--only="+criProxy).Want(t, criProxy, lab.Fail, "PrimaryRuntimeNotAnswering", "gets no answer")
 	})
 
-	run("run sees at once that the proxy or the container vms has died", func(t *testing.T, c criChain) {
+	run("run sees at once that the proxy or the container vms has died", func(_ *testing.T, c criChain) {
 		c.kubelet("v1.14.1", criRemote)
 		proxy, vms := c.start("criproxy", criConnect), c.vms()
 		c.serve("/run/criproxy.sock", "runtime.v1alpha2", "containerd")

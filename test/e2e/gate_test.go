@@ -21,6 +21,7 @@ func TestTheControllerAgainstAnAPIServer(t *testing.T) {
 	site.step("an agent with --taint and the controller do not fight", gateBesideATaintingAgent)
 	site.step("the brake holds half open, and uninstall reopens the rest", gateBrakes)
 	site.step("a dry run only says what it would close", gateDryRun)
+	site.step("the manual's commands work", gateManual)
 	site.step("the taint waits for the toleration of libvirt's pod", gateWithholds)
 	site.step("a refused write is shown, and made once it is allowed", gateRefused)
 	site.step("the leader steps down while the API is away, and returns", gateOutlastsTheAPI)
@@ -145,6 +146,18 @@ func gateDryRun(t *testing.T, s *gateSite) {
 	if gateTainted(s.api, "bad") {
 		t.Error("the taint is left")
 	}
+}
+
+func gateManual(t *testing.T, s *gateSite) {
+	admin := s.sh.Env("IMAGE=" + lab.AgentImage)
+	s.say("KVMProblem", "bad")
+	s.run("--taint", "--dry-run")
+	gateAwaitEvent(t, s.api, "bad", "GateWouldClose")
+	runWantText(t, admin.Sh(manualCommands(t, "gate.md", "What to choose", 1)[0]), "GateWouldClose", "deployment.apps/virtlet-controller configured")
+
+	s.sh.WriteFile("/tmp/manual/clouds.yaml", lab.CloudsYAML)
+	nova, _, _ := strings.Cut(manualCommands(t, "gate.md", "Nova", 1)[0], "\nopenstack ")
+	runWantText(t, admin.Sh("cd /tmp/manual; kubectl create namespace openstack\n"+nova), "deployment.apps/virtlet-controller created")
 }
 
 func gateWithholds(t *testing.T, s *gateSite) {

@@ -16,7 +16,8 @@ const (
 	// CloudPassword is that of the user admin, in the project admin of the domain Default.
 	CloudPassword = "lab-Pa55word"
 	// FullHost and ShortHost are the compute hosts.
-	FullHost, ShortHost = "compute1.lab.example", "compute2"
+	FullHost  = "compute1.lab.example"
+	ShortHost = "compute2"
 
 	// CloudsYAML has the cloud "openstack".
 	CloudsYAML = `clouds:

@@ -13,6 +13,8 @@ type door struct {
 	node *node
 	// ours says that the controller has closed it, and theirs that someone else has.
 	ours, theirs bool
+	// cordoned is only for the taint: Nova sends instances to a cordoned node as to any other.
+	cordoned bool
 	// pending says that a request to close it may still arrive.
 	pending bool
 	// wanted says that it should be closed, if the brake allows.
@@ -47,7 +49,7 @@ func brake(doors []*door, maxClosed gateflags.Share) (limit int) {
 		if d.theirs {
 			continue
 		}
-		if d.node.verdict.want != leftAlone && !d.node.Spec.Unschedulable {
+		if d.node.verdict.want != leftAlone && !d.cordoned {
 			available++
 		}
 		if d.wanted {
@@ -74,7 +76,7 @@ func brake(doors []*door, maxClosed gateflags.Share) (limit int) {
 
 // rank puts cordoned nodes last, proven faults before silence, and among equals what is closed already first.
 func (d *door) rank() (rank int) {
-	for _, earlier := range [...]bool{!d.node.Spec.Unschedulable, d.node.verdict.proven, d.occupies()} {
+	for _, earlier := range [...]bool{!d.cordoned, d.node.verdict.proven, d.occupies()} {
 		if rank *= 2; earlier {
 			rank++
 		}

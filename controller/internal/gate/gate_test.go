@@ -180,6 +180,44 @@ func TestASlowListingDoesNotFreeThePlaceOfAHostDisabledSince(t *testing.T) {
 	}
 }
 
+func TestACordonChangesNothingForNovaWhichDoesNotReadIt(t *testing.T) {
+	options := bothWays("50%")
+	options.Taint = false
+	w := newWorld(t, 4, options)
+	for _, m := range w.machines[:2] {
+		m.fault = nodeapi.KVMProblem
+	}
+	w.pass(time.Minute)
+	w.machines[2].agent = dead
+	for _, m := range w.machines[:2] {
+		w.edit(m, func(n *kube.Node) { n.Spec.Unschedulable = true })
+	}
+	if w.pass(time.Minute); slices.Contains(w.reasons(), "GateReopened") || w.summary.Nova.Closed != 2 {
+		t.Errorf("a broken host takes instances again: %v", w.events)
+	}
+}
+
+func TestATaintWhoseAnswerIsLostIsStillTold(t *testing.T) {
+	options := bothWays("1")
+	options.Nova = false
+	for _, arrives := range []bool{true, false} {
+		w := newWorld(t, 1, options)
+		m := w.machines[0]
+		m.fault = nodeapi.KVMProblem
+		w.report(m)
+		w.gate.SeeNode(m.object, w.now)
+		w.gate.Plan(w.now)
+		change := w.gate.TakeNode(m.name, w.now)
+		w.gate.NodeWritten(change, nil, errOutage, w.now)
+		if arrives {
+			w.edit(m, func(n *kube.Node) { setGate(n, change.Note, change.Tainted) })
+		}
+		if w.pass(time.Minute); !m.tainted() || !slices.Equal(w.reasons(), []string{"GateCannotAct", "GateClosed"}) {
+			t.Errorf("if it arrives is %v, the Events are %v", arrives, w.events)
+		}
+	}
+}
+
 func TestADryRunExpiresVerdictsAndChangesNothingElse(t *testing.T) {
 	options := bothWays("1")
 	options.DryRun = true

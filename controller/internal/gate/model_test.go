@@ -140,7 +140,7 @@ func (w *world) checkWay(way string, look func(*machine) (ours, theirs bool, not
 		if noted != want || ours != (want == nodeapi.Closed) {
 			w.t.Fatalf("%s: %s is noted as %q, not %q, and closed is %v: %+v", way, m.name, noted, want, ours, m)
 		}
-		if hasVerdict && !theirs && !m.object.Spec.Unschedulable {
+		if hasVerdict && !theirs && (way == "Nova" || !m.object.Spec.Unschedulable) {
 			available++
 			provenOpen = provenOpen || want == nodeapi.Braked && hasFault(m.object)
 		}

@@ -57,6 +57,8 @@ type node struct {
 	// has another, that request may still arrive, and so it counts against the brake.
 	taintTriedAt string
 	retry        backoff
+	// unconfirmed is a change that may have been made although it failed.
+	unconfirmed *NodeChange
 	// novaAlerted says that an Event has told of Nova's present outage.
 	novaAlerted bool
 }

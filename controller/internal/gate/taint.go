@@ -10,7 +10,7 @@ func (g *Gate) planTaints(drafts []draft, p *Plan) {
 	doors := make([]*door, len(drafts))
 	for i := range drafts {
 		n, last := drafts[i].node, drafts[i].last.Taint
-		d := &door{node: n, ours: n.ownsTaint, theirs: n.tainted && !n.ownsTaint}
+		d := &door{node: n, ours: n.ownsTaint, theirs: n.tainted && !n.ownsTaint, cordoned: n.Spec.Unschedulable}
 		if g.options.Previews() {
 			d.ours = last == nodeapi.Closed
 		}

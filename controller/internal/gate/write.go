@@ -38,6 +38,11 @@ type NodeChange struct {
 
 func (g *Gate) planWrite(d *draft, p *Plan, now time.Time) {
 	n, v := d.node, d.node.verdict
+	if c := n.unconfirmed; c != nil && c.Node != n.Node && !n.writing {
+		if n.unconfirmed = nil; c.showsIn(n.Node) {
+			g.events = append(g.events, c.events...)
+		}
+	}
 	if v.reason == nodeapi.AgentSilent {
 		p.Summary.Silent++
 	}
@@ -130,7 +135,7 @@ func (g *Gate) NodeWritten(change *NodeChange, written *kube.Node, err error, no
 	}
 	switch {
 	case err == nil:
-		n.retry = backoff{}
+		n.retry, n.unconfirmed = backoff{}, nil
 		g.events = append(g.events, change.events...)
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
 		if n.Node == change.Node { // the watch has yet to bring the news
@@ -141,6 +146,7 @@ func (g *Gate) NodeWritten(change *NodeChange, written *kube.Node, err error, no
 			g.events = append(g.events, cannotAct(name, "write to the Node", err))
 		}
 		n.retry.fail(now)
+		n.unconfirmed = change
 	}
 }
 
