@@ -7,6 +7,7 @@ WORKDIR /src
 COPY . .
 RUN CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags "-s -w -X main.version=${VERSION}" \
       -o /out/ ./cmd/... \
+ && CGO_ENABLED=0 sh notices.sh >/out/THIRD_PARTY_NOTICES \
  && ln -s virtlet-agent /out/prepare-node.sh
 
 FROM scratch

@@ -22,6 +22,7 @@ for arch in amd64 arm64; do
 	name=virtlet-agent-$version-linux-$arch
 	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -buildvcs=false \
 		-ldflags "-s -w -X main.version=$version" -o "$work/$name/" ./cmd/...
+	CGO_ENABLED=0 GOOS=linux GOARCH=$arch ./notices.sh >"$work/$name/THIRD_PARTY_NOTICES"
 
 	# The same files as the Dockerfile's last stage, with no builder image to pull.
 	cp -r "$work/$name" "$work/root-$arch"
@@ -32,6 +33,12 @@ for arch in amd64 arm64; do
 	buildah commit --quiet --rm --timestamp "$epoch" --manifest "$image" "$container" >/dev/null
 
 	cp -r README.md docs deploy "$work/$name/"
+	chart=$work/$name/deploy/helm/Chart.yaml
+	sed -i "s|^appVersion: .*|appVersion: \"$version\"|" "$chart"
+	# Helm takes only a semantic version for the chart itself.
+	if [[ $version =~ ^v?([0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?)$ ]]; then
+		sed -i "s|^version: .*|version: ${BASH_REMATCH[1]}|" "$chart"
+	fi
 	tar --create --gzip --file "$out/$name.tar.gz" --directory "$work" \
 		--sort=name --owner=0 --group=0 --mode=go+rX,go-w --mtime="@$epoch" "$name"
 	files+=("$name.tar.gz")

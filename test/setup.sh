@@ -120,13 +120,13 @@ newer_qemu() {
 	mv "$scratch/qemu" "$cache/qemu"
 }
 
-# Debian has promtool only inside the server's package, and conda-forge not at all.
-promtool() {
-	[ ! -x "$cache/prometheus/bin/promtool" ] || return 0
-	say "unpacking promtool"
+# Installing the package would add a service and its user.
+prometheus() {
+	[ ! -x "$cache/prometheus/bin/prometheus" ] || return 0
+	say "unpacking Prometheus"
 	apt_update
 	unpack "$scratch/prometheus" prometheus
-	install -D "$scratch/prometheus/usr/bin/promtool" "$cache/prometheus/bin/promtool"
+	install -D -t "$cache/prometheus/bin" "$scratch"/prometheus/usr/bin/{promtool,prometheus}
 }
 
 part_node() {
@@ -139,7 +139,7 @@ part_cluster() {
 	# systemd is here for systemd-analyze, gcc for the race detector.
 	debian containerd runc buildah systemd hyperfine jq gcc libc6-dev
 	conda kubernetes etcd kubernetes-{server,node,client}=$kubernetes
-	promtool
+	prometheus
 }
 
 part_kernel() {

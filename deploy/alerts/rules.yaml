@@ -36,6 +36,36 @@ groups:
       summary: "The agent on {{ $labels.instance }} keeps failing to reach the Kubernetes API"
       description: "The Node's conditions may be out of date. The agent's log names any missing permission."
 
+  # The next two name the Node. They leave out a cordoned one, and a check that is silenced there.
+  - alert: VMHostWarning
+    expr: |
+      max by (node, check, reason) (
+        virtlet_agent_finding{status="warn"}
+        unless on (instance) virtlet_agent_node_cordoned == 1
+        unless on (instance, check) virtlet_agent_silence_end_timestamp_seconds > time()
+      )
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.node }}: {{ $labels.check }} warns of {{ $labels.reason }}"
+      description: "`virtlet-agent nodes --problems` names what is affected, and `virtlet-agent explain {{ $labels.check }}` gives the remedy."
+
+  # A crash is over at once, and the VM may be started again, so this goes by a counter.
+  - alert: VMGuestFault
+    expr: |
+      max by (node, reason) (
+        (
+          increase(virtlet_agent_guest_faults_total[15m]) > 0
+          unless on (instance) virtlet_agent_node_cordoned == 1
+          unless on (instance) virtlet_agent_silence_end_timestamp_seconds{check="guests.state"} > time()
+        )
+        * on (instance) group_left (node) topk by (instance) (1, virtlet_agent_node_info)
+      )
+    labels: {severity: warning}
+    annotations:
+      summary: "{{ $labels.node }}: {{ $labels.reason }} has hit a VM in the last 15 minutes"
+      description: "The Node's Events name the VM. `virtlet-agent why VM`, on that node, gives the cause and the remedy."
+
 # Without a controller there are no such series, and these stay quiet.
 - name: virtlet-controller
   rules:

@@ -43,6 +43,54 @@ tests:
     exp_samples:
     - {labels: '{instance="refused"}', value: 1}
 
+- name: a lasting warning alerts by node and reason, unless its node is cordoned or its check silenced
+  interval: 1m
+  input_series:
+  - {series: 'virtlet_agent_finding{instance="a", node="plain", check="disk.space", status="warn", reason="DiskLow"}', values: 1x30}
+  - {series: 'virtlet_agent_finding{instance="a", node="plain", check="logs.size", status="warn", reason="Passing"}', values: _x5 1x5 stale}
+  - {series: 'virtlet_agent_finding{instance="a", node="plain", check="kvm.device", status="fail", reason="NoKVM"}', values: 1x30}
+  - {series: 'virtlet_agent_finding{instance="b", node="cordoned", check="disk.space", status="warn", reason="DiskLow"}', values: 1x30}
+  - {series: 'virtlet_agent_node_cordoned{instance="b", node="cordoned"}', values: 1x15 0x14}
+  - {series: 'virtlet_agent_finding{instance="c", node="silenced", check="disk.space", status="warn", reason="DiskLow"}', values: 1x30}
+  - {series: 'virtlet_agent_finding{instance="c", node="silenced", check="net.vhost", status="warn", reason="Other"}', values: 1x30}
+  - {series: 'virtlet_agent_node_cordoned{instance="c", node="silenced"}', values: 0x30}
+  - {series: 'virtlet_agent_silence_end_timestamp_seconds{instance="c", node="silenced", check="disk.space"}', values: 960x30}
+  promql_expr_test:
+  - expr: count by (node, check, reason) (max_over_time(ALERTS{alertstate="firing", alertname="VMHostWarning"}[1h]))
+    eval_time: 20m
+    exp_samples:
+    - {labels: '{node="plain", check="disk.space", reason="DiskLow"}', value: 1}
+    - {labels: '{node="silenced", check="net.vhost", reason="Other"}', value: 1}
+  - expr: count by (node) (ALERTS{alertstate="firing", alertname="VMHostWarning", check="disk.space"})
+    eval_time: 30m
+    exp_samples:
+    - {labels: '{node="plain"}', value: 1}
+    - {labels: '{node="cordoned"}', value: 1}
+    - {labels: '{node="silenced"}', value: 1}
+
+- name: a guest's fault alerts for a while, unless its node is cordoned or the check silenced, and a restart of the agent does not
+  interval: 1m
+  input_series:
+  - {series: 'virtlet_agent_guest_faults_total{instance="a", reason="GuestCrashed"}', values: 0x20 1x20}
+  - {series: 'virtlet_agent_guest_faults_total{instance="a", reason="GuestPanicked"}', values: 3x20 0x20}
+  - {series: 'virtlet_agent_node_info{instance="a", node="plain", job="annotations"}', values: 1x41}
+  - {series: 'virtlet_agent_node_info{instance="a", node="plain", job="podmonitor"}', values: 1x41}
+  - {series: 'virtlet_agent_silence_end_timestamp_seconds{instance="a", node="plain", check="disk.space"}', values: 9999x41}
+  - {series: 'virtlet_agent_guest_faults_total{instance="b", reason="GuestCrashed"}', values: 0x20 1x20}
+  - {series: 'virtlet_agent_node_info{instance="b", node="cordoned"}', values: 1x41}
+  - {series: 'virtlet_agent_node_cordoned{instance="b", node="cordoned"}', values: 1x41}
+  - {series: 'virtlet_agent_guest_faults_total{instance="c", reason="GuestCrashed"}', values: 0x20 1x20}
+  - {series: 'virtlet_agent_node_info{instance="c", node="silenced"}', values: 1x41}
+  - {series: 'virtlet_agent_silence_end_timestamp_seconds{instance="c", node="silenced", check="guests.state"}', values: 9999x41}
+  promql_expr_test:
+  - expr: ALERTS
+    eval_time: 22m
+    exp_samples:
+    - {labels: 'ALERTS{alertname="VMGuestFault", alertstate="firing", severity="warning", node="plain", reason="GuestCrashed"}', value: 1}
+  - expr: ALERTS
+    eval_time: 40m
+    exp_samples: []
+
 - name: the brake alerts, and so do nodes that cannot be closed, but not those that are
   interval: 1m
   input_series:

@@ -74,7 +74,8 @@ func deployPod(name, spec string) string {
 
 func TestShippedManifestsInACluster(t *testing.T) {
 	t.Parallel()
-	cluster := lab.NewCluster(t, lab.WithTun, lab.KubeletFlags("--node-labels=extraRuntime=virtlet,openstack-compute-node=enabled,virtlet.cloud/libvirt=true"))
+	cluster := lab.NewCluster(t, lab.WithTun, lab.WithHelm(t), lab.WithPrometheus(t),
+		lab.KubeletFlags("--node-labels=extraRuntime=virtlet,openstack-compute-node=enabled,virtlet.cloud/libvirt=true"))
 	cluster.Sh("mkdir -p /opt/cni /run/systemd/system && ln -s " + lab.CNIBinDir + " /opt/cni/bin")
 	cluster.Kubectl("-n", "kube-system", "create", "configmap", "virtlet-config", "--from-literal=disable_kvm=1")
 	for _, file := range []string{"kustomization.yaml", "virtlet-agent.yaml", "node-problem-detector/patch.yaml", "node-problem-detector/virtlet-agent.json"} {
@@ -112,13 +113,9 @@ patches:
 		c.AwaitSelected("kube-system", deployAgents)
 		if status, body := c.Get("http://" + lab.NodeIP + ":20258/metrics"); status != 200 {
 			t.Errorf("no metrics on the node's IP: %d %s", status, body)
-		} else {
-			for _, metric := range deployAlertMetrics(t) {
-				if !strings.Contains(body, "\n"+metric) {
-					t.Errorf("the alert rules use %s, which the agent does not serve", metric)
-				}
-			}
 		}
+		pid := c.Must("pgrep", "-f", "^/virtlet-agent run")
+		noticesWant(t, c.ReadFile("/proc/"+pid+"/root/"+noticesFile), func(program string) string { return c.ReadFile("/proc/" + pid + "/root/" + program) })
 	})
 
 	step("a dead libvirtd shows on the Node, and keeps no ordinary pod off it", func(t *testing.T, c *lab.Cluster) {
@@ -190,6 +187,8 @@ patches:
 			uninstall(c)
 		})
 	}
+
+	helmSteps(step)
 
 	step("a site check from a ConfigMap runs, and an edit reaches the agent", func(t *testing.T, c *lab.Cluster) {
 		c.WriteExecutable("/usr/local/sbin/check-raid", "#!/bin/sh\necho \"$1 on $(cat /etc/machine-id)\"\n[ \"$1\" = md0 ]\n")

@@ -18,10 +18,6 @@ import (
 	"virtlet-agent/test/lab"
 )
 
-func deployAlertMetrics(t *testing.T) []string {
-	return regexp.MustCompile(`virtlet_agent_\w+`).FindAllString(deploySource(t, "deploy/alerts/rules.yaml"), -1)
-}
-
 func TestAlertRulesFireWhenTheyShould(t *testing.T) {
 	t.Parallel()
 	for _, args := range [][]string{{"check", "rules", "--lint-fatal", "rules.yaml"}, {"test", "rules", "rules_test.yaml"}} {

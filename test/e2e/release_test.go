@@ -102,6 +102,15 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 		if driver, err := os.Stat(filepath.Join(dist, name, "flexvolume_driver")); err != nil || driver.Size() > 3e6 {
 			t.Errorf("the driver of %s is over 3 MB (%v)", name, err)
 		}
+		read := func(file string) string {
+			data, err := os.ReadFile(filepath.Join(dist, name, file))
+			if err != nil {
+				t.Fatal(err)
+			}
+			return string(data)
+		}
+		noticesWant(t, read(noticesFile), read)
+		runWantText(t, read("deploy/helm/Chart.yaml"), "\nversion: "+releaseVersion[1:]+"\n", `appVersion: "`+releaseVersion+`"`)
 	}
 
 	name := "virtlet-agent-" + releaseVersion + "-linux-" + runtime.GOARCH
@@ -111,6 +120,8 @@ func TestTheReleaseWorksWhereverItIsUnpacked(t *testing.T) {
 
 	releaseCopy(t, n.Shell, filepath.Join(dist, "virtlet-agent-"+releaseVersion+".oci.tar"), "/tmp/image.tar")
 	n.Must("ctr", "images", "import", "--base-name", "localhost/virtlet-agent", "/tmp/image.tar")
+	n.Sh(`mkdir /tmp/image; ctr images mount localhost/virtlet-agent:` + releaseVersion + ` /tmp/image
+		cmp /tmp/image/` + noticesFile + ` "/opt/some where/` + name + `/` + noticesFile + `"`)
 	n.Must("rm", installedDriver)
 	n.Must("ctr", "run", "--rm", "--privileged", "--with-ns", "pid:/proc/1/ns/pid", "localhost/virtlet-agent:"+releaseVersion, "prepare", "/prepare-node.sh")
 	n.Must(installedDriver, "init")

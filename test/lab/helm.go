@@ -14,12 +14,18 @@ func WithHelm(t T) Option {
 	t.Helper()
 	var binds []wire.Bind
 	for _, program := range HelmPrograms {
-		target := filepath.Dir(program)
-		source := cachePath(filepath.Base(target), "bin")
-		require(t, "Helm", filepath.Join(source, "helm"))
-		dir, err := filepath.EvalSymlinks(source)
-		must(t, err)
-		binds = append(binds, wire.Bind{Source: dir, Target: target, ReadOnly: true})
+		binds = append(binds, toolBind(t, "Helm", program))
 	}
 	return func(o *nodeOptions) { o.Binds = append(o.Binds, binds...) }
+}
+
+// toolBind puts the programs that test/setup.sh has unpacked as NAME where program, /opt/NAME/PROGRAM, says.
+func toolBind(t T, what, program string) wire.Bind {
+	t.Helper()
+	target := filepath.Dir(program)
+	source := cachePath(filepath.Base(target), "bin")
+	require(t, what, filepath.Join(source, filepath.Base(program)))
+	dir, err := filepath.EvalSymlinks(source)
+	must(t, err)
+	return wire.Bind{Source: dir, Target: target, ReadOnly: true}
 }

@@ -36,14 +36,19 @@ func toolboxArchive(t T, name, env string) []byte {
 	root["/tmp"] = treeEntry{mode: fs.ModeDir | 0o777}
 	root.file("/etc/passwd", []byte(wire.Passwd), 0o644)
 	root.file("/etc/group", []byte(wire.Group), 0o644)
-	layer := root.tar(t)
+	return root.image(t, name, `"Env": [`+env+`], "Cmd": ["/bin/sh", "-c", "trap 'exit 0' TERM; sleep inf & wait"]`)
+}
 
+// image returns the tree in the format of docker save. config holds the members of the image's configuration.
+func (tr tree) image(t T, name, config string) []byte {
+	t.Helper()
+	layer := tr.tar(t)
 	archive := tree{}
 	archive.file("/layer.tar", layer, 0o644)
 	archive.file("/config.json", fmt.Appendf(nil, `{"os": "linux", "architecture": %q,
-		"config": {"Env": [%s], "Cmd": ["/bin/sh", "-c", "trap 'exit 0' TERM; sleep inf & wait"]},
+		"config": {%s},
 		"rootfs": {"type": "layers", "diff_ids": ["sha256:%x"]}, "history": [{"created_by": "lab"}]}`,
-		runtime.GOARCH, env, sha256.Sum256(layer)), 0o644)
+		runtime.GOARCH, config, sha256.Sum256(layer)), 0o644)
 	archive.file("/manifest.json", fmt.Appendf(nil, `[{"Config": "config.json", "RepoTags": [%q], "Layers": ["layer.tar"]}]`, name), 0o644)
 	return archive.tar(t)
 }

@@ -55,3 +55,14 @@ func (s *Shell) InstallLastRelease() *Shell {
 	released.wrapper = []string{"env"} // a lab looks for programs on its own PATH
 	return released
 }
+
+// ImportLastRelease gives the cluster an image of the last release's programs, under the name in that release's manifest.
+func (c *Cluster) ImportLastRelease() {
+	c.t.Helper()
+	root := tree{}
+	for _, name := range []string{"virtlet-agent", "flexvolume_driver"} {
+		root.copy(c.t, filepath.Join(LastReleaseSource(c.t), "bin", name), "/"+name)
+	}
+	image := root.image(c.t, "docker.io/library/virtlet-agent:dev", `"Entrypoint": ["/virtlet-agent"]`)
+	c.Stdin(string(image)).Must("ctr", "--namespace=k8s.io", "images", "import", "-")
+}
