@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +12,8 @@ import (
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/outlook"
+	"virtlet-agent/internal/profile"
 )
 
 // summaryID names the describer in the loop. It is in no report.
@@ -38,7 +41,8 @@ func newDescriber(e *env.Env, version string, publisher *publish.Publisher) *des
 // joining returns the selection with the describer at its end.
 func (d *describer) joining(selection check.Selection) check.Selection {
 	selection.Checks = append(slices.Clip(selection.Checks), &check.Check{
-		ID: summaryID, After: []string{connectionID}, Timeout: 3 * d.env.Timeout, SlowSweep: true,
+		ID: summaryID, After: outlook.Checks(), Timeout: 10 * d.env.Timeout, SlowSweep: true,
+		Wake: check.Wake{Paths: check.Paths(libvirt.StateDir)}, // a job that begins or ends has no event
 		Inspect: func(ctx context.Context) check.Result {
 			if d.publisher.HasNoCluster() {
 				return check.Skip("there is no Node to describe the host to")
@@ -85,9 +89,11 @@ func (d *describer) describe(ctx context.Context) nodeapi.Summary {
 	kernel, _ := d.env.Host.ReadAttribute("/proc/sys/kernel/osrelease") // a plain directory has none
 	guests := d.askLibvirt(ctx)
 	d.mu.Lock()
-	s := d.lasting(kernel)
+	s, results := d.lasting(kernel), maps.Clone(d.latest)
 	d.mu.Unlock()
-	s.Guests = guests
+	if s.Guests = guests; d.env.Profile.Has(profile.Libvirt) {
+		s.Outlook = outlook.Of(ctx, d.env, results, s.CPU)
+	}
 	return s
 }
 

@@ -82,7 +82,8 @@ can also stand in ` + config.DefaultFile + `.`,
 		SilenceErrors:     true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return config.FromEnvironment(cmd.Flags()) },
 	}, checkCommand(), whyCommand(), prepareCommand(), runCommand(), explainCommand(), genCommand(), imagesCommand(),
-		nodesCommand(), silenceCommand(), uninstallCommand(), copyCommand(), versionCommand())
+		nodesCommand(), preflightCommand(), silenceCommand(), bundleCommand(),
+		uninstallCommand(), copyCommand(), versionCommand())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})

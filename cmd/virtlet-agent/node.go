@@ -71,6 +71,11 @@ func (n *node) build(flags *config.Flags, options config.Options, mode env.Mode,
 	return err
 }
 
+// inspect runs the checks once, and repairs nothing.
+func (n *node) inspect(ctx context.Context) []check.Result {
+	return check.NewEngine(n.selection, n.Timeout, n.Host).Run(ctx, check.Pass{})
+}
+
 // findProfile returns the profile that the host shows, and a clause that says how; or nil.
 // It gives up after the timeout, since a mount that it looks at may hang.
 func findProfile(ctx context.Context, h *host.Host, timeout time.Duration) (*profile.Profile, string) {

@@ -25,6 +25,10 @@ type clusterFlags struct{ kubeconfig, context string }
 func (f *clusterFlags) add(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "",
 		"kubeconfig `file` (default: KUBECONFIG, else ~/.kube/config, else the pod's service account)")
+	f.addContext(flags)
+}
+
+func (f *clusterFlags) addContext(flags *pflag.FlagSet) {
 	flags.StringVar(&f.context, "context", "", "`name` of the kubeconfig's context (default: its current one)")
 }
 
@@ -126,22 +130,31 @@ func validNodeNames(names ...string) error {
 	return nil
 }
 
-func (q *nodesQuery) read(ctx context.Context, api *kube.Client) (fleet.View, error) {
-	statuses := []fleet.Status{}
-	for _, name := range q.names {
+// eachNode visits the Nodes that have the names or, without any, those that the selector matches.
+func eachNode(ctx context.Context, api *kube.Client, names []string, selector string, visit func(*kube.Node)) error {
+	for _, name := range names {
 		node, err := api.Node(ctx, name)
 		if err != nil {
-			return fleet.View{}, fmt.Errorf("read the node: %w", err)
+			return fmt.Errorf("read the node: %w", err)
 		}
-		statuses = append(statuses, fleet.StatusOf(node, time.Now()))
+		visit(node)
 	}
-	if len(q.names) == 0 {
-		for node, err := range api.Nodes(ctx, q.selector) {
+	if len(names) == 0 {
+		for node, err := range api.Nodes(ctx, selector) {
 			if err != nil {
-				return fleet.View{}, fmt.Errorf("list the nodes: %w", err)
+				return fmt.Errorf("list the nodes: %w", err)
 			}
-			statuses = append(statuses, fleet.StatusOf(node, time.Now()))
+			visit(node)
 		}
+	}
+	return nil
+}
+
+func (q *nodesQuery) read(ctx context.Context, api *kube.Client) (fleet.View, error) {
+	statuses := []fleet.Status{}
+	err := eachNode(ctx, api, q.names, q.selector, func(node *kube.Node) { statuses = append(statuses, fleet.StatusOf(node, time.Now())) })
+	if err != nil {
+		return fleet.View{}, err
 	}
 	return fleet.ViewOf(statuses, len(q.names) > 0 || q.selector != ""), nil
 }

@@ -19,6 +19,7 @@ import (
 
 func whyCommand() *cobra.Command {
 	var flags *config.Flags
+	var format *textOrJSON
 	cmd := &cobra.Command{
 		Use:   "why VM",
 		Short: "Say why a VM is not running or is in trouble, or what would stop its next start",
@@ -44,32 +45,26 @@ unknown VM, or if there is none but the agent could not look everywhere.`,
 			}
 			return completeVMs(cmd, flags, typed), cobra.ShellCompDirectiveNoFileComp
 		},
-		RunE: func(cmd *cobra.Command, args []string) error { return runWhy(cmd, flags, args[0]) },
+		RunE: func(cmd *cobra.Command, args []string) error { return runWhy(cmd, flags, format, args[0]) },
 	}
-	flags = config.AddFlags(cmd.Flags(), config.Check)
-	cmd.Flag("output").Usage = "text or json"
-	describeFoundProfile(cmd)
+	flags, format = addSurveyFlags(cmd)
 	return cmd
 }
 
-func runWhy(cmd *cobra.Command, flags *config.Flags, name string) error {
+func runWhy(cmd *cobra.Command, flags *config.Flags, format *textOrJSON, name string) error {
 	n, err := openNode(cmd, flags, env.Check)
 	if err != nil {
 		return err
 	}
 	defer n.Close()
-	if n.Output == config.NPD && cmd.Flags().Changed("output") {
-		return errors.New("the output of why is text or json")
-	} else if !n.Profile.Has(profile.Libvirt) {
+	if !n.Profile.Has(profile.Libvirt) {
 		return fmt.Errorf("under the profile %s each VM has a libvirt of its own, which why cannot ask", n.Profile)
 	}
-	answer, err := why.Ask(cmd.Context(), n.Env, name, func() []check.Result {
-		return check.NewEngine(n.selection, n.Timeout, n.Host).Run(cmd.Context(), check.Pass{})
-	})
+	answer, err := why.Ask(cmd.Context(), n.Env, name, n.inspect)
 	if err != nil {
 		return err
 	}
-	if out := cmd.OutOrStdout(); n.Output == config.JSON {
+	if out := cmd.OutOrStdout(); format.isJSON() {
 		err = writeJSON(out, answer)
 	} else {
 		_, err = io.WriteString(out, whyText(answer, styleOf(out)))

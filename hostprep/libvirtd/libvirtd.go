@@ -11,7 +11,7 @@ import (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{owner(e), connection(e), helpers(e), programs(e), hooks(e), ceph(e)}
+	return []*check.Check{owner(e), connection(e), restart(e), helpers(e), programs(e), hooks(e), ceph(e)}
 }
 
 // daemonPaths returns the files that a daemon creates when it starts.

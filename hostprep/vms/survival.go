@@ -91,7 +91,7 @@ func inspectVMs(e *env.Env, daemons []libvirt.Daemon) check.Result {
 		}
 		return inPodPIDs.Found("these VMs are in the PID namespace of %s, and would die with it: %s",
 			daemons[0], check.List(names)).
-			With(exposedGauge.At(float64(len(vms))))
+			Affecting(names...).With(exposedGauge.At(float64(len(vms))))
 	}
 
 	exposed, err := findExposed(e.Host, root, vms)
@@ -156,6 +156,9 @@ func reportDoomed(doomed []exposedVM) check.Result {
 	slices.Sort(pods)
 	r := inPodCgroup.Found("these VMs would die with the pod whose UID is %s: %s",
 		check.List(slices.Compact(pods)), namesOf(doomed))
+	for _, v := range doomed {
+		r.Domains = append(r.Domains, v.name)
+	}
 	if tunedInPod(doomed) {
 		r = r.WithRemedy("%s; %s: with the host's /sys/fs/cgroup as a volume, libvirt makes them outside",
 			r.Remedy, costOfMove)

@@ -119,17 +119,6 @@ func TestTheDaemonsCertificatesAreJudgedWhileItIsAway(t *testing.T) {
 	}
 }
 
-func TestADirectoryThatQEMUConfNamesMustExistEvenWithoutTLS(t *testing.T) {
-	h := fixture.New(t, "libvirt", fixture.Files{libvirt.QEMUConf: `spice_tls_x509_cert_dir = "/srv/spice"`})
-	if got := StartObstacles(t.Context(), h.Env); len(got) != 1 || got[0].Reason != missing.Name {
-		t.Errorf("got %+v", got)
-	}
-	h.Write(fixture.Files{"/srv/spice/": ""})
-	if got := StartObstacles(t.Context(), h.Env); len(got) != 0 {
-		t.Errorf("got %+v", got)
-	}
-}
-
 func TestQEMUsCertificatesFollowFromItsSettingsAndTheDomains(t *testing.T) {
 	var d libvirtxml.Domain
 	if err := d.Unmarshal(`<domain><devices><graphics type='vnc'/><graphics type='spice'/>

@@ -184,9 +184,5 @@ func StartObstacles(ctx context.Context, e *env.Env) (obstacles []check.Result) 
 			}
 		}
 	}
-	conf, err := libvirt.ReadConf(remote.Root, libvirt.QEMUConf)
-	if err != nil {
-		return append(obstacles, check.CannotLook(err))
-	}
-	return append(obstacles, missingDirs(remote.Root, conf)...)
+	return obstacles
 }

@@ -85,8 +85,10 @@ const (
 	Explain
 	// Gen takes the options of run that make sense in a pod's template.
 	Gen
+	// Survey stands for why, preflight and bundle, which run the checks for an answer of their own.
+	Survey
 
-	onNode = Check | Prepare | Run
+	onNode = Check | Prepare | Run | Survey
 )
 
 // An option is a flag, its variable, and its key in the configuration file.

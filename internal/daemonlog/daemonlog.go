@@ -61,7 +61,7 @@ func readErrors(ctx context.Context, h *host.Host, p *profile.Profile) []Entry {
 			addFile(d.Files(h), stderr)
 		}
 	}
-	if file := podLog(h, p); file != "" {
+	if file := PodLog(h, p); file != "" {
 		addFile(h, file)
 	}
 	if !p.InPod() || slices.ContainsFunc(daemons, func(d libvirt.Daemon) bool { return d.OnHost }) {
@@ -101,8 +101,8 @@ func sinceStart(entries []Entry) []Entry {
 	return entries
 }
 
-// podLog returns the newest log of libvirt's container, or "".
-func podLog(h *host.Host, p *profile.Profile) (newest string) {
+// PodLog returns the newest log of libvirt's container, or "".
+func PodLog(h *host.Host, p *profile.Profile) (newest string) {
 	const podLogs = "/var/log/pods"
 	pods, _ := h.ReadDir(podLogs)
 	var written time.Time
@@ -136,7 +136,7 @@ const early = "main"
 
 func parse(text, source string) (entries []Entry) {
 	for line := range strings.Lines(text) {
-		if e, ok := parseLine(unwrap(line)); ok {
+		if e, ok := parseLine(Unwrap(line)); ok {
 			e.Source = source
 			entries = append(entries, e)
 		}

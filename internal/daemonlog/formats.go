@@ -58,8 +58,8 @@ func parseJournal(output []byte) (entries []Entry) {
 
 var criPrefix = regexp.MustCompile(`^\S+ std(?:out|err) [FP] `)
 
-// unwrap takes a line out of what a container runtime has put around it.
-func unwrap(line string) string {
+// Unwrap takes a line out of what a container runtime has put around it.
+func Unwrap(line string) string {
 	var docker struct {
 		Log string `json:"log"`
 	}

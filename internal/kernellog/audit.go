@@ -54,7 +54,7 @@ func RecentAudit(h *host.Host) ([]Record, error) {
 		err = nil
 	}
 	if h.Live() {
-		ring, logErr := readRing(tailLimit)
+		ring, logErr := Ring(tailLimit)
 		text, err = text+"\n"+ring, cmp.Or(err, logErr)
 	}
 
@@ -73,8 +73,8 @@ func RecentAudit(h *host.Host) ([]Record, error) {
 	return records, err
 }
 
-// readRing returns the end of the kernel's own log.
-func readRing(limit int) (string, error) {
+// Ring returns the end of the kernel's own log.
+func Ring(limit int) (string, error) {
 	buffer := make([]byte, limit)
 	n, err := unix.Klogctl(unix.SYSLOG_ACTION_READ_ALL, buffer)
 	return string(buffer[:max(n, 0)]), os.NewSyscallError("read the kernel's log", err)

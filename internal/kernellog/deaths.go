@@ -40,7 +40,7 @@ var (
 
 // Deaths returns those that are still in the kernel's log, oldest first.
 func Deaths() ([]Death, error) {
-	ring, err := readRing(deathLimit)
+	ring, err := Ring(deathLimit)
 	var awake unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_RAW, &awake) // the clock exists on every kernel
 	return ParseDeaths(ring, time.Now(), time.Duration(awake.Nano())), err

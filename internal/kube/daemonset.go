@@ -21,8 +21,8 @@ type DaemonSet struct {
 	} `json:"spec"`
 }
 
-// A PodSpec is the part of a DaemonSet's pod that the agent reads.
-type PodSpec struct {
+// A Placement says which Nodes a pod requires.
+type Placement struct {
 	NodeSelector map[string]string `json:"nodeSelector"`
 	Affinity     struct {
 		Node struct {
@@ -31,6 +31,11 @@ type PodSpec struct {
 			} `json:"requiredDuringSchedulingIgnoredDuringExecution"`
 		} `json:"nodeAffinity"`
 	} `json:"affinity"`
+}
+
+// A PodSpec is the part of a DaemonSet's pod that the agent reads.
+type PodSpec struct {
+	Placement
 	Tolerations []Toleration `json:"tolerations"`
 	Containers  []struct {
 		Name string `json:"name"`

@@ -17,6 +17,7 @@ var errEndlessList = errors.New("the API server sent the same page twice")
 // A listing says which objects to list.
 type listing struct {
 	path, selector string
+	fields         string
 	cached         bool
 	timeout        time.Duration // of each page
 }
@@ -27,6 +28,9 @@ func list[T any](ctx context.Context, c *Client, l listing) iter.Seq2[T, error] 
 		for next := ""; ; {
 			request := c.REST().Get().AbsPath(l.path).Timeout(l.timeout).
 				Param("labelSelector", l.selector).Param("limit", strconv.Itoa(pageSize)).Param("continue", next)
+			if l.fields != "" {
+				request.Param("fieldSelector", l.fields)
+			}
 			if l.cached && next == "" {
 				request.Param("resourceVersion", "0")
 			}

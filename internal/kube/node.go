@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -30,8 +31,9 @@ type Node struct {
 		Taints []json.RawMessage `json:"taints"`
 	} `json:"spec"`
 	Status struct {
-		Conditions []Condition `json:"conditions"`
-		NodeInfo   struct {
+		Conditions  []Condition                  `json:"conditions"`
+		Allocatable map[string]resource.Quantity `json:"allocatable"`
+		NodeInfo    struct {
 			BootID string `json:"bootID"`
 		} `json:"nodeInfo"`
 	} `json:"status"`

@@ -38,6 +38,7 @@ type conn struct {
 
 	domains      *domainTable
 	networks     networkReader
+	cpuModels    sync.Map // the features of each model that has been asked for
 	capabilities capabilitiesReader
 }
 

@@ -62,6 +62,33 @@ func readMachine(api *rpc.Libvirt, caps *libvirtxml.Caps, version string) Machin
 	return m
 }
 
+// GuestFeatures returns the CPU features that a guest with a named model uses.
+func (c *Client) GuestFeatures(ctx context.Context, arch string, cpu *libvirtxml.DomainCPU) (used []string, known bool) {
+	cn := c.working()
+	if cn == nil || arch == "" || cpu == nil || cpu.Mode != "custom" || cpu.Model == nil {
+		return nil, false
+	}
+	cached, asked := cn.cpuModels.Load(cpu.Model.Value)
+	if !asked {
+		features, err := call(ctx, cn, func(api *rpc.Libvirt) ([]string, error) {
+			return allFeatures(api, &libvirtxml.CapsHostCPU{Arch: arch, Model: cpu.Model.Value}), nil
+		})
+		if err != nil {
+			return nil, false
+		}
+		cached, _ = cn.cpuModels.LoadOrStore(cpu.Model.Value, features)
+	}
+	ofModel := cached.([]string)
+	used = slices.Clone(ofModel)
+	for _, f := range cpu.Features {
+		used = slices.DeleteFunc(used, func(name string) bool { return name == f.Name })
+		if f.Policy != "disable" && f.Policy != "forbid" {
+			used = append(used, f.Name)
+		}
+	}
+	return used, len(ofModel) > 0
+}
+
 func versionText(v uint64) string { return fmt.Sprintf("%d.%d.%d", v/1e6, v/1e3%1e3, v%1e3) }
 
 // allFeatures expands the CPU. Capabilities list only what it has beyond its model, which says nothing across models.

@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"libvirt.org/go/libvirtxml"
+
 	"virtlet-agent/internal/host"
 	"virtlet-agent/test/lab"
 )
@@ -132,6 +134,21 @@ func TestReadingsFollowARealDaemon(t *testing.T) {
 				networks[0].Definition.Bridge.Name != "br0" {
 				t.Errorf("networks: %+v", networks)
 			}
+		}
+	})
+
+	t.Run("a guest's CPU model is expanded into its features", func(t *testing.T) {
+		cpu := &libvirtxml.DomainCPU{Mode: "custom", Model: &libvirtxml.DomainCPUModel{Value: "SandyBridge"},
+			Features: []libvirtxml.DomainCPUFeature{{Policy: "disable", Name: "aes"}, {Policy: "require", Name: "avx2"}}}
+		used, known := c.GuestFeatures(t.Context(), "x86_64", cpu)
+		for feature, want := range map[string]bool{"avx": true, "avx2": true, "aes": false, "avx512f": false} {
+			if !known || slices.Contains(used, feature) != want {
+				t.Errorf("%s should be used: %v, but got %v", feature, want, used)
+			}
+		}
+		cpu.Model.Value = "Abacus"
+		if _, known := c.GuestFeatures(t.Context(), "x86_64", cpu); known {
+			t.Error("an unknown model needs nothing")
 		}
 	})
 

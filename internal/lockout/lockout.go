@@ -52,7 +52,7 @@ type Missing struct {
 // KeptOut is the function of that name, with these pods too.
 func (m Missing) KeptOut(node *kube.Node, all []kube.DaemonSet) []string {
 	m.Libvirt, m.Network = m.Libvirt || NeedsLibvirtPod(node), m.Network || needsCNIPod(node)
-	return m.intolerant(filter(all, func(pod kube.PodSpec) bool { return selects(pod, node) }))
+	return m.intolerant(filter(all, func(pod kube.PodSpec) bool { return Selects(pod.Placement, node) }))
 }
 
 // NeedToleration returns the DaemonSets that the taint could keep out during some fault, on whatever Node.

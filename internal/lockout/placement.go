@@ -15,9 +15,9 @@ var operators = map[string]selection.Operator{
 	"Gt": selection.GreaterThan, "Lt": selection.LessThan,
 }
 
-// selects reports whether the pod's node selector and required affinity allow the Node.
+// Selects reports whether the pod's node selector and required affinity allow the Node.
 // The taints of others do not count, since they may go at any time.
-func selects(pod kube.PodSpec, node *kube.Node) bool {
+func Selects(pod kube.Placement, node *kube.Node) bool {
 	own := labels.Set(node.Metadata.Labels)
 	if !labels.SelectorFromValidatedSet(pod.NodeSelector).Matches(own) {
 		return false

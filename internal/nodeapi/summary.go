@@ -39,6 +39,8 @@ type Summary struct {
 	Warnings []Warning `json:"warnings,omitempty"`
 	// MoreWarnings counts those for which there was no room.
 	MoreWarnings int `json:"moreWarnings,omitempty"`
+	// Outlook is nil where no one daemon runs the VMs, and while the agent cannot look.
+	Outlook *Outlook `json:"outlook,omitempty"`
 	// WouldRepair is what the agent would do without --no-repair.
 	WouldRepair []Repair `json:"wouldRepair,omitempty"`
 }
@@ -94,6 +96,13 @@ type Names struct {
 // NamesOf returns all the names. Encode cuts them.
 func NamesOf(names []string) Names { return Names{Count: len(names), First: names} }
 
+func (n Names) String() string {
+	if n.Count <= len(n.First) {
+		return check.List(n.First)
+	}
+	return fmt.Sprintf("%s, and %d more", strings.Join(n.First, ", "), n.Count-len(n.First))
+}
+
 func (n Names) cut(most int) Names {
 	first := slices.Clone(n.First[:min(most, len(n.First))])
 	for i, name := range first {
@@ -117,7 +126,7 @@ func (s Summary) within(r room) Summary {
 	if len(s.CPU.Features) > featuresLimit {
 		s.CPU.Features = "" // a part of the list would read as features that are missing
 	}
-	s.Warnings = slices.Clone(s.Warnings)
+	s.Outlook, s.Warnings = s.Outlook.within(r), slices.Clone(s.Warnings)
 	for i := range s.Warnings {
 		w := &s.Warnings[i]
 		w.Message, w.Remedy, w.Domains = check.Shorten(w.Message, r.text), check.Shorten(w.Remedy, r.text), w.Domains.cut(r.names)
@@ -155,7 +164,7 @@ func (s Summary) Essence() string {
 	if s.Guests != nil {
 		s.Guests = &Guests{}
 	}
-	s.Warnings = slices.Clone(s.Warnings)
+	s.Outlook, s.Warnings = s.Outlook.essence(), slices.Clone(s.Warnings)
 	for i := range s.Warnings {
 		s.Warnings[i].Message, s.Warnings[i].Remedy = "", ""
 	}

@@ -50,7 +50,7 @@ const (
 )
 
 // Ask explains a VM, given by any of its names. runChecks is not called for one that does not exist.
-func Ask(ctx context.Context, e *env.Env, name string, runChecks func() []check.Result) (Answer, error) {
+func Ask(ctx context.Context, e *env.Env, name string, runChecks func(context.Context) []check.Result) (Answer, error) {
 	// Reading a log on a hung mount cannot be interrupted.
 	limit, cancel := stall.WithTimeout(ctx, 5*e.Timeout)
 	defer cancel()
@@ -73,7 +73,7 @@ func Ask(ctx context.Context, e *env.Env, name string, runChecks func() []check.
 	case <-limit.Done():
 	}
 	a.Node, a.Profile, a.Summary = e.NodeName, e.Profile.Name, a.summary()
-	a.addFindings(runChecks())
+	a.addFindings(runChecks(ctx))
 	a.Causes, a.Evidence = append([]Cause{}, a.Causes...), append([]string{}, a.Evidence...) // lists, even if empty
 	return a, ctx.Err()
 }

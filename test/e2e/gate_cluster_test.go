@@ -114,6 +114,20 @@ func TestTheGateInACluster(t *testing.T) {
 		runWantText(t, c.Condition(lab.NodeName, runReady).Message, "boot="+boot)
 		c.AwaitPod("default", "vm-after-reboot")
 	})
+
+	step("preflight names the pod that kubelet's restart then kills", func(t *testing.T, c *lab.Cluster) {
+		preflightWant(t, c.Shell, 0, "kubelet --all-nodes", "a restart of kubelet is safe on 1 of 1")
+		c.Kubectl("label", "node", lab.NodeName, "rack=7")
+		c.Apply(deployPod("racked", "nodeSelector: {rack: '7'},"))
+		c.Apply(deployPod("picky", "nodeSelector: {virtlet.cloud/vm-ready: 'true'},"))
+		c.AwaitPod("default", "racked")
+		c.AwaitPod("default", "picky")
+		c.Kubectl("label", "node", lab.NodeName, "rack-")
+		preflightWant(t, c.Shell, 1, "kubelet --node-name "+lab.NodeName,
+			"no longer matches: default/racked\n", "false just then: default/picky\n")
+		c.RestartKubelet(c.KubeletCommand...)
+		lab.Eventually(t, "kubelet to refuse the pod", func() bool { return c.GetPod("default", "racked").Status.Phase == corev1.PodFailed })
+	})
 }
 
 func gateOnOldKubernetes(c oldCluster) {

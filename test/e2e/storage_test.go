@@ -15,7 +15,10 @@ const storagePools, storageMounts, storageSpace = "storage.pools", "storage.moun
 // storageHang covers a directory with a mount that never answers.
 func storageHang(n *lab.Node, dir string) (heal func()) {
 	n.Must("mkdir", "-p", dir)
-	server := n.Start(n.Install("./test/helpers/hungfs"), dir)
+	if !n.Exists(lab.BinDir + "/hungfs") {
+		n.Install("./test/helpers/hungfs")
+	}
+	server := n.Start("hungfs", dir)
 	server.AwaitOutput("hung")
 	return func() {
 		server.Signal(syscall.SIGTERM)
@@ -52,6 +55,7 @@ func TestStorageIsJudgedWherePoolsAndDisksReallyAre(t *testing.T) {
 		runWantText(t, found.Remedy, "virsh pool-start --pool default")
 		n.Virsh("pool-undefine", "default")
 
+		n.Must("ln", "-s", "/proc/mounts", "/etc/mtab")
 		device := n.MountExt4("/srv/fs", 8)
 		pool("fs", "fs", "--source-dev", device, "--target", "/srv/fs")
 		want(t, storagePools, lab.OK, "", "active: fs")

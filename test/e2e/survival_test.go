@@ -48,6 +48,7 @@ func TestVMsOutliveLibvirtsPodOnlyWhenProtected(t *testing.T) {
 	agent, metric := libvirtRun(c.Node, c.Shell, "--only="+vmsSurvival)
 	agent.Await("the warning", func() bool { return metric("virtlet_agent_vms_at_risk") == "1" })
 	inspect().Want(t, vmsSurvival, lab.Warn, "VMsInPodCgroup", "doomed", string(pod.UID))
+	preflightWant(t, c.Shell, 1, "libvirt --profile=openstack-helm", "VMsWouldDie", "doomed", "--protect-vms")
 	replacePod()
 	if doomed.Alive() {
 		t.Fatal("the guest has outlived its pod unprotected")

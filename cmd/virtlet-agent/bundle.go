@@ -1,0 +1,105 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"virtlet-agent/internal/bundle"
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/env"
+)
+
+func bundleCommand() *cobra.Command {
+	var flags *config.Flags
+	var format *textOrJSON
+	var file string
+	cmd := &cobra.Command{
+		Use:   "bundle -f FILE",
+		Short: "Collect one archive about this node for a vendor, without secrets",
+		Long: fmt.Sprintf(`Collect one .tar.gz about this node for a vendor: the report of check, versions,
+libvirt's configuration, capabilities and definitions, the ends of the daemon's,
+QEMU's and the kernel's logs, mounts, links and limits. It holds no key, password,
+token, guest console or disk content. It takes under 30 s and %d MiB even on a
+broken node, and its index.json says what could not be collected.
+
+Exit status: 0 if the archive was written, whatever it lacks; else 2.`, bundle.SizeLimit>>20),
+		Example: `  virtlet-agent bundle -f node1.tar.gz
+  kubectl -n kube-system exec POD -c virtlet-agent -- /virtlet-agent bundle -f - >node1.tar.gz`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case os.Args[0] == collectorName:
+				return serveCollector(cmd.OutOrStdout(), func() (bundle.Bundle, error) { return collect(cmd, flags) })
+			case file == "":
+				return errors.New("give -f FILE, or -f - for standard output")
+			}
+			return writeBundle(cmd, file, format)
+		},
+	}
+	flags, format = addSurveyFlags(cmd)
+	cmd.Flags().StringVarP(&file, "file", "f", "", "the `archive` to create; - is standard output")
+	cmd.Flag("output").Usage = "text or json, for the index that is printed"
+	return cmd
+}
+
+func collect(cmd *cobra.Command, flags *config.Flags) (bundle.Bundle, error) {
+	started := time.Now()
+	n, err := openNode(cmd, flags, env.Check)
+	if err != nil {
+		return bundle.Bundle{}, err
+	}
+	// The node stays open, as parts that hang still use it. The process ends next.
+	return bundle.Collect(cmd.Context(), n.Env, bundle.Agent{
+		Version: version, Started: started, File: flags.File,
+		Inspect: n.inspect,
+		Render: func(results []check.Result) map[string]string {
+			var asJSON strings.Builder
+			_ = writeJSON(&asJSON, n.report(results)) // a strings.Builder takes everything
+			return map[string]string{"report.json": asJSON.String(), "report.txt": n.report(results).table(style{})}
+		},
+	})
+}
+
+func writeBundle(cmd *cobra.Command, file string, format *textOrJSON) error {
+	out, index := os.Stdout, cmd.ErrOrStderr()
+	if file != "-" {
+		var err error
+		if out, err = os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return fmt.Errorf("%w; name a new file, or give -f - for standard output", err)
+		}
+		index = cmd.OutOrStdout()
+	} else if term.IsTerminal(int(out.Fd())) {
+		return errors.New("standard output is a terminal: redirect it to a file, and run kubectl exec without -t")
+	}
+	b, err := runCollector(cmd.Context())
+	if err == nil {
+		_, err = out.Write(b.Archive)
+	}
+	if err = cmp.Or(err, out.Close()); err != nil {
+		if file != "-" {
+			_ = os.Remove(file) // it is this command's own, and of no use
+		}
+		return err
+	}
+	if format.isJSON() {
+		return writeJSON(index, b.Index)
+	}
+	var text strings.Builder
+	for _, gap := range b.Index.Missing {
+		fmt.Fprintf(&text, "not collected: %s: %s\n", gap.Name, gap.Reason)
+	}
+	fmt.Fprintf(&text, "%s (profile %s): %d files in %d KiB, %d not collected\n",
+		check.Printable(b.Index.Node), b.Index.Profile, len(b.Index.Files), len(b.Archive)>>10+1, len(b.Index.Missing))
+	_, err = io.WriteString(index, text.String())
+	return err
+}

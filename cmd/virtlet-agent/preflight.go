@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/config"
+	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/outlook"
+	"virtlet-agent/internal/preflight"
+	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/stall"
+)
+
+var restarts = []string{string(preflight.Libvirt), string(preflight.Kubelet), string(preflight.Reboot)}
+
+// A preflightQuery is what the user has asked of the preflight command.
+type preflightQuery struct {
+	flags    *config.Flags
+	cluster  clusterFlags
+	format   *textOrJSON
+	restart  preflight.Restart
+	names    []string
+	selector string
+	all      bool
+}
+
+func preflightCommand() *cobra.Command {
+	var q preflightQuery
+	cmd := &cobra.Command{
+		Use:   "preflight libvirt|kubelet|reboot [NODE...]",
+		Short: "Say whether it is safe to restart libvirt or kubelet, or to reboot",
+		Long: `Say whether it is safe to restart libvirt or kubelet, or to reboot. It changes nothing.
+
+  libvirt  VMs that would die with its pod, jobs in progress, and whether the
+           daemon would come back
+  kubelet  pods that it would no longer admit
+  reboot   what runs, what would not start again, and what no other node can take
+
+It looks at this host. Given Nodes' names, -l or --all-nodes, it reads the API alone.
+
+Exit status: 0 if it is safe on every node; 1 if it is not, or a node cannot be
+judged; 2 for an error.`,
+		Example: `  virtlet-agent preflight libvirt -l openstack-compute-node=enabled
+  virtlet-agent preflight reboot compute-7
+  sudo virtlet-agent preflight libvirt && sudo systemctl restart libvirtd`,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 || !slices.Contains(restarts, args[0]) {
+				return errors.New("preflight takes what is to be restarted: libvirt, kubelet or reboot")
+			}
+			return validNodeNames(args[1:]...)
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			if len(args) == 0 {
+				return restarts, cobra.ShellCompDirectiveNoFileComp
+			}
+			q.cluster.kubeconfig = q.flags.Kubeconfig
+			return q.cluster.completeNodes(cmd, args, typed)
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			q.restart, q.names = preflight.Restart(args[0]), slices.Compact(slices.Sorted(slices.Values(args[1:])))
+			return q.run(cmd)
+		},
+	}
+	q.flags, q.format = addSurveyFlags(cmd)
+	q.cluster.addContext(cmd.Flags())
+	cmd.Flags().BoolVar(&q.all, "all-nodes", false, "judge every Node that has an agent; for kubelet, every Node")
+	cmd.Flags().StringVarP(&q.selector, "selector", "l", "", "judge the Nodes with these `labels`")
+	return cmd
+}
+
+func (q *preflightQuery) run(cmd *cobra.Command) (err error) {
+	var answer preflight.Answer
+	switch chosen := cmd.Flags().Changed("selector"); {
+	case len(q.names) > 0 && (q.all || chosen):
+		return errors.New("give either names, or --selector or --all-nodes")
+	case len(q.names) > 0 || q.all || chosen:
+		answer, err = q.inCluster(cmd.Context())
+	default:
+		answer, err = q.here(cmd)
+	}
+	if err != nil {
+		return err
+	}
+	if out := cmd.OutOrStdout(); q.format.isJSON() {
+		err = writeJSON(out, answer)
+	} else {
+		_, err = io.WriteString(out, preflightText(answer, styleOf(out)))
+	}
+	if err == nil && !answer.Safe {
+		return exitFailed
+	}
+	return err
+}
+
+func (q *preflightQuery) inCluster(ctx context.Context) (preflight.Answer, error) {
+	q.cluster.kubeconfig = q.flags.Kubeconfig
+	api, err := q.cluster.connect()
+	if err != nil {
+		return preflight.Answer{}, err
+	}
+	var nodes []*kube.Node
+	err = eachNode(ctx, api, q.names, q.selector, func(node *kube.Node) { nodes = append(nodes, node) })
+	if err != nil {
+		return preflight.Answer{}, err
+	}
+	return preflight.OnNodes(ctx, api, q.restart, nodes, len(q.names) > 0 || q.selector != "")
+}
+
+func (q *preflightQuery) here(cmd *cobra.Command) (preflight.Answer, error) {
+	n, err := openNode(cmd, q.flags, env.Check)
+	if err != nil {
+		return preflight.Answer{}, err
+	}
+	defer n.Close()
+	if q.restart == preflight.Kubelet || !n.Profile.Has(profile.Libvirt) { // only the API knows the pods
+		q.names = []string{n.NodeName}
+		return q.inCluster(cmd.Context())
+	}
+	results := map[string]check.Result{}
+	for _, r := range n.inspect(cmd.Context()) {
+		results[r.ID] = r
+	}
+	// Reading a file on a hung mount cannot be interrupted.
+	ctx, cancel := stall.WithTimeout(cmd.Context(), 10*n.Timeout)
+	defer cancel()
+	described := make(chan *nodeapi.Outlook, 1)
+	go func() { described <- outlook.Of(ctx, n.Env, results, nodeapi.CPU{}) }()
+	answer := preflight.Answer{Restart: q.restart}
+	select {
+	case o := <-described:
+		answer.Add(n.NodeName, preflight.RisksOf(q.restart, o)...)
+	case <-ctx.Done():
+		answer.Add(n.NodeName, preflight.Unjudged("libvirt's files do not answer", check.DeadlinePassed.Remedy))
+	}
+	return answer, nil
+}
+
+func preflightText(a preflight.Answer, s style) string {
+	const indent = 4
+	var out strings.Builder
+	var safe []string
+	for _, v := range a.Nodes {
+		if v.Safe {
+			safe = append(safe, v.Node)
+			continue
+		}
+		fmt.Fprintf(&out, "%s: %s\n", check.Printable(v.Node), s.paint(check.StatusFail, "not safe"))
+		for _, risk := range v.Risks {
+			fmt.Fprintf(&out, "  %s\n", s.wrap(check.Printable(string(risk.Kind)+": "+risk.Message), indent))
+			fmt.Fprintf(&out, "    %s\n", s.wrap(check.Printable("remedy: "+risk.Remedy), indent))
+		}
+	}
+	what := "a restart of " + string(a.Restart)
+	if a.Restart == preflight.Reboot {
+		what = "a reboot"
+	}
+	switch {
+	case len(a.Nodes) == 0:
+		out.WriteString("there is no such node to judge\n")
+	case len(safe) > 0:
+		fmt.Fprintf(&out, "%s is %s on %d of %d: %s\n",
+			what, s.paint(check.StatusOK, "safe"), len(safe), len(a.Nodes), check.Printable(check.List(safe)))
+	}
+	return out.String()
+}

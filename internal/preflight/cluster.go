@@ -1,0 +1,101 @@
+package preflight
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"virtlet-agent/agent/fleet"
+	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
+	"virtlet-agent/internal/profile"
+)
+
+// OnNodes judges some Nodes by what the API says of them. It calls no agent.
+// agentsExpected makes a Node without an agent one that cannot be judged. Otherwise only kubelet's restart concerns it.
+func OnNodes(ctx context.Context, api *kube.Client, restart Restart, nodes []*kube.Node, agentsExpected bool) (Answer, error) {
+	statuses := make([]fleet.Status, len(nodes))
+	for i, node := range nodes {
+		statuses[i] = fleet.StatusOf(node, time.Now())
+	}
+	var pods map[string][]kube.Pod
+	var targets []target
+	var err error
+	if restart == Kubelet || restart == Reboot && slices.ContainsFunc(statuses, hasKubeVirt) {
+		if pods, err = podsOn(ctx, api, nodes); err != nil {
+			return Answer{}, fmt.Errorf("list the pods: %w", err)
+		}
+	}
+	if restart == Reboot {
+		if targets, err = migrationTargets(ctx, api); err != nil {
+			return Answer{}, fmt.Errorf("list the nodes: %w", err)
+		}
+	}
+
+	answer := Answer{Restart: restart, Nodes: []Verdict{}}
+	for i, s := range statuses {
+		switch {
+		case restart == Kubelet:
+			answer.Add(s.Name, admissionRisks(nodes[i], pods[s.Name])...)
+		case s.Ready == fleet.NoAgent && !agentsExpected:
+		case s.Summary == nil:
+			answer.Add(s.Name, Unjudged(s.SummaryCause, "see `virtlet-agent nodes "+s.Name+"`, or run preflight on the node itself"))
+		case hasKubeVirt(s):
+			answer.Add(s.Name, kubeVirtRisks(restart, pods[s.Name])...)
+		case s.Summary.Outlook == nil:
+			answer.Add(s.Name, Unjudged("its agent does not say what a restart would do", "read the agent's log, or run preflight on the node itself"))
+		case restart == Reboot:
+			answer.Add(s.Name, append(RisksOf(restart, s.Summary.Outlook), stranded(s.Name, s.Summary, targets)...)...)
+		default:
+			answer.Add(s.Name, RisksOf(restart, s.Summary.Outlook)...)
+		}
+	}
+	return answer, nil
+}
+
+func hasKubeVirt(s fleet.Status) bool {
+	return s.Summary != nil && slices.Contains(profile.Names(profile.KubeVirt), s.Summary.Profile)
+}
+
+func podsOn(ctx context.Context, api *kube.Client, nodes []*kube.Node) (map[string][]kube.Pod, error) {
+	const fewNodes = 10 // for more, one list of all pods is cheaper
+	names := []string{""}
+	if len(nodes) <= fewNodes {
+		names = nil
+		for _, node := range nodes {
+			names = append(names, node.Metadata.Name)
+		}
+	}
+	pods := map[string][]kube.Pod{}
+	for _, name := range names {
+		for pod, err := range api.LivePods(ctx, name) {
+			if err != nil {
+				return nil, err
+			}
+			pods[pod.Spec.NodeName] = append(pods[pod.Spec.NodeName], pod)
+		}
+	}
+	return pods, nil
+}
+
+func kubeVirtRisks(restart Restart, pods []kube.Pod) []nodeapi.Risk {
+	if restart == Libvirt {
+		return []nodeapi.Risk{Unjudged("under KubeVirt each VM has a libvirt of its own", "use preflight kubelet or reboot")}
+	}
+	var launchers []string
+	for _, pod := range pods {
+		if pod.Metadata.Labels["kubevirt.io"] == "virt-launcher" {
+			launchers = append(launchers, pod.String())
+		}
+	}
+	return podRisk(nodeapi.VMsRunning, "these VMs' pods run", "drain the node, which migrates the VMs that allow it", launchers)
+}
+
+func podRisk(kind nodeapi.RiskKind, are, remedy string, pods []string) []nodeapi.Risk {
+	if len(pods) == 0 {
+		return nil
+	}
+	return []nodeapi.Risk{{Kind: kind, Message: are + ": " + check.List(pods), Remedy: remedy, Of: nodeapi.NamesOf(pods)}}
+}
