@@ -46,7 +46,7 @@ bench: setup
 
 # SEED=0 picks a seed, and prints it.
 soak: setup
-	$(STATIC) go test -v -count=1 -timeout=0 -run=TestFaults $(AS_ROOT) ./test/soak -soak.seed=$(or $(SEED),0) -soak.duration=$(or $(DURATION),30m)
+	$(STATIC) go test -v -count=1 -timeout=0 -run='$(or $(RUN),TestFaults|TestTheGate)' $(AS_ROOT) ./test/soak -soak.seed=$(or $(SEED),0) -soak.duration=$(or $(DURATION),30m)
 
 # The set-up mostly waits for downloads, so the work that needs no lab runs beside it.
 test:

@@ -111,7 +111,7 @@ func TestStorageIsJudgedWherePoolsAndDisksReallyAre(t *testing.T) {
 		report.Want(t, storageMounts, lab.Fail, "StorageHung", "/srv/nfs", "the pool nfs", "Nova's volumes")
 		report.Want(t, "libvirt.connection", lab.OK, "")
 		waiting := func(program string) int {
-			return strings.Count(n.Sh(fmt.Sprintf("cat /proc/$(pgrep -xo %s)/task/*/wchan", program)), "fuse_")
+			return strings.Count(n.Sh(fmt.Sprintf("cat /proc/$(pgrep -xo %s)/task/*/wchan", program)), "request_wait_answer")
 		}
 		if agents, daemons := waiting("virtlet-agent"), waiting("libvirtd"); agents != 2 || daemons != 1 {
 			t.Errorf("%d of the agent's threads and %d of the daemon's wait on the two mounts", agents, daemons)

@@ -2,12 +2,14 @@
 package soak
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -21,6 +23,8 @@ var (
 	duration  = flag.Duration("soak.duration", 0, "go on for this long; without it, each fault comes once")
 	waitLimit = flag.Duration("soak.wait", lab.WaitLimit, "how long the agent has to get anything right")
 )
+
+var chosenSeed = sync.OnceValue(func() uint64 { return cmp.Or(*seed, rand.Uint64N(1e9)+1) })
 
 func TestMain(m *testing.M) { lab.Main(m) }
 
@@ -59,13 +63,10 @@ type campaign struct {
 
 func TestFaultsDoNoHarmAndTheConditionsEndTrue(t *testing.T) {
 	t.Parallel()
-	if *seed == 0 {
-		*seed = rand.Uint64N(1e9) + 1
-	}
-	t.Logf("seed %d; to repeat: make soak SEED=%[1]d", *seed)
+	t.Logf("seed %d; to repeat: make soak SEED=%[1]d", chosenSeed())
 	c := newCampaign(t)
 	defer c.sumUp()
-	for r := range plan(*seed) {
+	for r := range plan(chosenSeed()) {
 		c.play(r)
 		if *duration == 0 && r.last || *duration > 0 && time.Since(c.began) >= *duration {
 			break
@@ -240,7 +241,7 @@ func (c *campaign) sumUp() {
 	for _, name := range slices.Sorted(maps.Keys(c.tally)) {
 		fmt.Fprintf(&table, "\n%5d  %s", c.tally[name], name)
 	}
-	c.t.Logf("seed %d, %v:%s", *seed, time.Since(c.began).Round(time.Second), &table)
+	c.t.Logf("seed %d, %v:%s", chosenSeed(), time.Since(c.began).Round(time.Second), &table)
 }
 
 func pick[T any](c *campaign, choices ...T) T { return choices[c.random.IntN(len(choices))] }

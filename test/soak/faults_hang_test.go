@@ -1,6 +1,7 @@
 package soak
 
 import (
+	"maps"
 	"syscall"
 
 	"virtlet-agent/test/lab"
@@ -8,8 +9,9 @@ import (
 
 var hangFaults = []*fault{
 	// A libvirtd that starts looks at its guests' disks, and so would hang too.
-	hangOn(pool, []string{"libvirt.connection"}, "dirs.state", "disk.space", "images.store"),
-	hangOn(consoleLogs, nil, "logs.dirs", "logs.size", "disk.space"),
+	hangOn(pool, []string{"libvirt.connection"}, "dirs.state", "disk.space", "images.store").
+		alsoShows(statuses{"storage.mounts": lab.Fail, "vms.disks": lab.Warn}, "vms.devices"),
+	hangOn(consoleLogs, nil, "logs.dirs", "logs.size", "disk.space").alsoShows(statuses{"storage.mounts": lab.Fail}),
 	hangOn(driverDir, nil, "flexvolume.driver"),
 	hangOn(cniDir, nil, "cni.config"),
 	{
@@ -29,6 +31,12 @@ func hangOn(dir string, needs []string, blinded ...string) *fault {
 		f.shows[id] = lab.Unknown
 	}
 	f.inject = func(c *campaign) func() { return c.hang(dir) }
+	return f
+}
+
+func (f *fault) alsoShows(more statuses, upsets ...string) *fault {
+	maps.Copy(f.shows, more)
+	f.upsets = upsets
 	return f
 }
 

@@ -50,6 +50,8 @@ func once(strike func(*campaign)) func(*campaign) func() {
 var askLibvirt = []string{
 	"net.networks", "net.bridges", "net.ovs", "net.firewall", "certs.daemon", "certs.qemu",
 	"migration.listen", "migration.address", "migration.uuid", "limits.clients", "limits.clock",
+	"libvirt.restart", "libvirt.helpers", "libvirt.programs", "libvirt.hooks", "guests.state", "vms.emulator", "vms.firmware",
+	"vms.disks", "vms.secrets", "vms.devices", "vms.placement", "storage.pools", "storage.mounts", "storage.space",
 }
 
 var daemonFaults = []*fault{

@@ -19,10 +19,10 @@ const (
 // groups are spelt out, so that the agent is not judged by its own table.
 var groups = map[string][]string{
 	"KVMProblem":         {"kvm", "kernel"},
-	"LibvirtProblem":     {"libvirt", "vms", "certs", "migration"},
+	"LibvirtProblem":     {"libvirt", "vms", "guests", "certs", "migration"},
 	"VMHostSetupProblem": {"config", "dirs", "mounts", "flexvolume", "limits", "agent", "site"},
 	"VMNetworkProblem":   {"net", "netns", "cni", "sriov"},
-	"VMStorageProblem":   {"logs", "disk", "images"},
+	"VMStorageProblem":   {"logs", "disk", "storage", "images"},
 	"VMRuntimeProblem":   {"runtime"},
 }
 
