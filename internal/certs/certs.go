@@ -55,4 +55,4 @@ func newWarnBelow() *check.Threshold {
 }
 
 // Checks returns the package's checks.
-func Checks(e *env.Env) []*check.Check { return []*check.Check{daemon(e), qemu(e)} }
+func Checks(e *env.Env) []*check.Check { return check.SkippedWithoutRoot(daemon(e), qemu(e)) }

@@ -19,7 +19,7 @@ import (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{aio(e), files(e), processes(e), inotify(e), clients(e), memory(e), clock(e)}
+	return check.SkippedWithoutRoot(aio(e), files(e), processes(e), inotify(e), clients(e), memory(e), clock(e))
 }
 
 var (

@@ -13,4 +13,6 @@ var (
 )
 
 // Checks returns the package's checks.
-func Checks(e *env.Env) []*check.Check { return []*check.Check{listen(e), address(e), hostUUID(e)} }
+func Checks(e *env.Env) []*check.Check {
+	return check.SkippedWithoutRoot(listen(e), address(e), hostUUID(e))
+}

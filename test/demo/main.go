@@ -1,45 +1,46 @@
-// Command demo shows a throwaway node failing its checks, being prepared, and passing.
+// Command demo shows a VM that cannot start, the agent saying why, the fix, and the VM running.
 // It runs in a node lab, and changes nothing on the real machine.
 package main
 
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
 	"virtlet-agent/test/lab"
 )
 
-const network = `{
-  "cniVersion": "0.3.1", "name": "demo", "type": "bridge", "bridge": "cni0",
-  "ipam": {"type": "host-local", "subnet": "10.78.0.0/24"}
-}
-`
-
 func main() {
 	var d demo
 	node := lab.NewNode(&d)
-	node.WriteFile("/etc/cni/net.d/10-demo.conf", network)
-	node.Sh("mkdir -p /opt/cni; ln -s " + lab.CNIBinDir + " /opt/cni/bin")
-	say("This node is made of namespaces, and vanishes at the end. It has a CNI network and nothing else.\n" +
-		"Neither Virtlet nor kubelet runs on it, hence --skip runtime.")
-	shell := node.Shell
-	if !lab.HasKVM() {
-		say("This machine has no KVM, so the node is set to software emulation: VIRTLET_DISABLE_KVM=1.")
-		shell = shell.Env("VIRTLET_DISABLE_KVM=1")
+	node.StartLibvirtd()
+	g := node.DefineGuest("web")
+	node.Sh("mkdir -p /srv/vms; mv " + g.Disk + " /srv/vms/web.img; chmod 750 /srv/vms")
+	node.RedefineGuest(g.Name, g.Disk, "/srv/vms/web.img")
+	// The skipped checks would describe the real machine.
+	shell := node.Env("LIBVIRT_DEFAULT_URI=qemu:///system", "VIRTLET_AGENT_PROFILE=libvirt", "VIRTLET_AGENT_SKIP=kvm,kernel,net.tun,net.vhost")
+	say("This libvirt host is made of namespaces, and vanishes at the end. Someone has moved the disk of its VM.")
+
+	say("1. The VM does not start, and libvirt blames a file whose permissions are fine.")
+	d.show(shell, 1, "virsh start web")
+
+	say("2. The agent names the cause and the remedy.")
+	answer := d.show(shell, 1, "virtlet-agent why web")
+
+	say("3. The remedy, as printed.")
+	remedy := regexp.MustCompile("`(setfacl .*?)`").FindStringSubmatch(answer)
+	if remedy == nil {
+		d.Fatalf("the agent has given no command")
+		return
 	}
+	d.show(shell, 0, remedy[1])
 
-	say("1. As it comes, it cannot run VMs.")
-	d.show(shell, 1, "check", "--skip", "runtime")
-
-	say("2. prepare fixes it. Here it runs as an init container does: privileged, with hostPID and no volume.")
-	d.show(shell.InPod(lab.Pod{HostPID: true}), 0, "prepare")
-
-	say("3. libvirtd starts, in a mount namespace of its own as in Virtlet's pod, and the node passes.")
-	node.ConfigureLibvirt()
-	node.Start("unshare", "--mount", "--propagation=slave", "libvirtd").Await("libvirtd to answer", node.LibvirtAnswers)
-	d.show(shell, 0, "check", "--skip", "runtime")
+	say("4. The VM runs.")
+	d.show(shell, 0, "virsh start web")
+	lab.Eventually(&d, "the guest to boot", func() bool { return node.ReadFile(g.Console) == "up" })
+	d.show(shell, 0, "virtlet-agent why web")
 	d.end()
 }
 
@@ -51,14 +52,13 @@ type demo struct {
 	failed   bool
 }
 
-func (d *demo) show(shell *lab.Shell, wantCode int, args ...string) {
-	argv := append([]string{"virtlet-agent"}, args...)
-	fmt.Println("$", strings.Join(argv, " "))
-	result := shell.Run(argv...)
-	fmt.Printf("%s(exit status %d)\n", result.Stdout, result.Code)
+func (d *demo) show(shell *lab.Shell, wantCode int, command string) string {
+	result := shell.Run("sh", "-c", command+" 2>&1")
+	fmt.Println(strings.TrimSpace("$ " + command + "\n" + result.Stdout))
 	if result.Code != wantCode {
-		d.Fatalf("expected exit status %d\n%s", wantCode, result.Stderr)
+		d.Fatalf("the exit status is %d, not %d", result.Code, wantCode)
 	}
+	return result.Stdout
 }
 
 func (d *demo) end() {

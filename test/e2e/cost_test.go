@@ -23,6 +23,9 @@ func TestAnOrdinaryNodeShowsNoFault(t *testing.T) {
 			t.Errorf("%+v", result)
 		}
 	}
+	r.node.Must("chmod", "600", "/etc/libvirt/qemu.conf")
+	r.sh.User(lab.Nobody).Agent("check", runPatient,
+		"--only=certs,migration,limits,storage,guests,net.networks,net.bridges,net.ovs,net.firewall,libvirt,vms.disks").WantCode(t, 0)
 	r.startAgent()
 	r.await(runReady, corev1.ConditionTrue)
 }

@@ -118,6 +118,16 @@ patches:
 		noticesWant(t, c.ReadFile("/proc/"+pid+"/root/"+noticesFile), func(program string) string { return c.ReadFile("/proc/" + pid + "/root/" + program) })
 	})
 
+	step("the runbook's commands work as written", func(t *testing.T, c *lab.Cluster) {
+		sh := c.Env("NODE="+lab.NodeName, "KUBECONFIG="+lab.AdminKubeconfig)
+		preflightWant(t, sh, 0, "libvirt --all-nodes")
+		for heading, blocks := range map[string]int{"A node went False": 1, "Roll libvirt": 2, "Add a host": 1, "Upgrade the agent": 1} {
+			sh.Sh("cd /root\n" + strings.Join(manualCommands(t, "runbook.md", heading, blocks), ""))
+		}
+		_, text := bundleUnpack(t, sh, "/root/"+lab.NodeName+".tar.gz")
+		runWantText(t, text, "./libvirt/capabilities.xml:", "./logs/daemon/var/log/pods/")
+	})
+
 	step("a dead libvirtd shows on the Node, and keeps no ordinary pod off it", func(t *testing.T, c *lab.Cluster) {
 		killLibvirtd(c)
 		deployAwait(t, c, "LibvirtProblem", corev1.ConditionTrue)

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/nodeapi"
 	"virtlet-agent/test/lab"
 )
 
@@ -125,11 +126,16 @@ func (s *gateSite) addToFleet(name string) error {
 	if err != nil {
 		return err
 	}
+	summary := nodeapi.Summary{
+		Agent: "v1", Profile: "openstack-helm", Boot: name, HostUUID: name, Guests: &nodeapi.Guests{Running: 20},
+		CPU:      nodeapi.CPU{Arch: "x86_64", Features: strings.Repeat("feature ", 200)},
+		Warnings: []nodeapi.Warning{{Check: "disk.space", Status: "warn", Reason: "DiskSpaceLow", Message: strings.Repeat("low ", 50)}},
+	}
 	const pods = "/api/v1/namespaces/kube-system/pods"
 	for _, object := range [][2]string{
-		{"/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%s}, "annotations": {"summary": %q}},
+		{"/api/v1/nodes", fmt.Sprintf(`{"metadata": {"name": %q, "labels": {%s}, "annotations": {"virtlet.cloud/summary": %q}},
 			"status": {"conditions": %s, "images": [%s], "nodeInfo": {"bootID": %[1]q}}}`,
-			name, strings.Join(labels, ","), strings.Repeat("x", 2048), conditions, strings.Join(images, ","))},
+			name, strings.Join(labels, ","), summary.Encode(), conditions, strings.Join(images, ","))},
 		{pods, fmt.Sprintf(`{"metadata": {"name": %q}, "spec": {"nodeName": %[1]q, "serviceAccountName": "virtlet-controller",
 			"containers": [{"name": "virtlet-agent", "image": "virtlet-agent"}]}}`, name)},
 	} {
@@ -146,6 +152,11 @@ func BenchmarkControllerWithFiveThousandNodes(b *testing.B) {
 	s := gateBenchSite(b)
 	kubeconfig := s.install("--taint")
 	s.forFleet(s.addToFleet)
+	runWantText(b, s.nodes(), "5000 True", "DiskSpaceLow")
+	listings := timeCommands(b, s.sh, 5, "virtlet-agent nodes", "kubectl get nodes -o json")
+	listings[0].report(b, "nodes")
+	b.ReportMetric(listings[0].wall/listings[1].wall, "nodes/kubectl")
+
 	start := time.Now()
 	controller := s.start(kubeconfig, "--taint")
 	controller.awaitMetric(`nodes{gate="taint",state="open"}`, gateFleetSize)

@@ -79,9 +79,10 @@ func TestTheManualOnADebianHost(t *testing.T) {
 		h := h.Subtest(t)
 		hostAwaitReady(t, h)
 		lab.Eventually(t, "the guest to start with the host", func() bool { return h.Must("virsh", "domstate", "guest") == "running" })
-		// Only the probe of libvirt has a period of its own. One late answer to the guest's start is no loop.
+		// Only the probe of libvirt and the look at the guests' monitors have a period of their own.
+		// One late answer to the guest's start is no loop.
 		for id, runs := range hostWantRest(t, h, "libvirt.connection") {
-			if runs > 1 && id != "libvirt.connection" {
+			if runs > 1 && id != "libvirt.connection" && id != "guests.state" {
 				t.Errorf("%s ran %d times without a cause", id, runs)
 			}
 		}

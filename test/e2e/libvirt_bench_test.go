@@ -1,55 +1,33 @@
 package e2e
 
 import (
-	"context"
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
-	"virtlet-agent/internal/host"
-	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/test/lab"
 )
 
-// BenchmarkHundredDomains times the reading of 100 definitions: by a new client, by one that has read them before,
-// and by one virsh.
-func BenchmarkHundredDomains(b *testing.B) {
-	const domains, rounds = 100, 15
-	n := lab.NewNode(b, lab.WithoutProduct)
-	n.StartLibvirtd()
-	n.DefineGuest("vm0")
-	n.Sh(fmt.Sprintf(`for i in $(seq %d); do
-		sed "s/vm0/vm$i/g" /tmp/vm0.xml >/tmp/vm$i.xml; echo define /tmp/vm$i.xml
-	done | virsh -q -c qemu:///system`, domains-1))
+// BenchmarkCheckWithDomains measures what domains add to check, in units of one virsh that dumps the XML of 100.
+func BenchmarkCheckWithDomains(b *testing.B) {
+	const check = "virtlet-agent check --profile libvirt"
+	r := newReadyNode(b)
+	empty := timeCommands(b, r.sh, 30, check)[0]
 	var dumps strings.Builder
-	for i := range domains {
-		fmt.Fprintf(&dumps, "dumpxml vm%d;", i)
+	for i := 1; i <= 100; i++ {
+		fmt.Fprintf(&dumps, "dumpxml vm-1-%d;", i)
 	}
-	h, err := host.Open(n.Root())
-	if err != nil {
-		b.Fatal(err)
-	}
-
-	times := map[string][]time.Duration{}
-	measure := func(name string, do func()) {
-		start := time.Now()
-		do()
-		times[name] = append(times[name], time.Since(start))
-	}
-	for range b.N * rounds {
-		c := libvirt.New(h, libvirt.Options{URI: func(context.Context) string { return "" }, Timeout: lab.WaitLimit})
-		for _, name := range []string{"first-", "again-"} {
-			measure(name, func() {
-				if all, err := c.Domains(b.Context()); len(all) != domains || all[0].Definition == nil {
-					b.Fatalf("%d domains: %v", len(all), err)
-				}
-			})
+	var virsh timing
+	for batch := 1; batch <= 10; batch++ {
+		if r.defineDomains(batch); batch == 1 {
+			virsh = timeCommands(b, r.sh, 30, "virsh -c qemu:///system '"+dumps.String()+"'")[0]
+			virsh.report(b, "virsh")
+		} else if batch < 10 {
+			continue
 		}
-		c.Close()
-		measure("virsh-", func() { n.Virsh(dumps.String()) })
-	}
-	for name, samples := range times {
-		runReportTimes(b, name, samples)
+		r.sh.Agent("check", "--profile=libvirt").Want(b, "vms.disks", lab.OK, "", fmt.Sprint(200*batch+1))
+		added := timeCommands(b, r.sh, 30, check)[0].wall - empty.wall
+		b.ReportMetric(added, fmt.Sprintf("%d-add-ms", 100*batch))
+		b.ReportMetric(added/virsh.wall, fmt.Sprintf("%d-add/virsh", 100*batch))
 	}
 }

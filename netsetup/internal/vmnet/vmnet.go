@@ -26,7 +26,7 @@ var afterConnection = []string{"libvirt.connection"}
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
 	w := newLinkWatch(e.Host)
-	return []*check.Check{networks(e, w), bridges(e, w), openVSwitch(e, w), firewall(e)}
+	return check.SkippedWithoutRoot(networks(e, w), bridges(e, w), openVSwitch(e, w), firewall(e))
 }
 
 // A topology is what libvirt's domains and networks attach to.
