@@ -117,7 +117,7 @@ func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Res
 			return check.Skip("only root can read whether %s needs %s, which is not there", libvirt.QEMUConf, s.program)
 		case confErr != nil:
 			return check.CannotLook(confErr)
-		case editedSinceStart(e.Host, d) && !(s.program == "virtlogd" && guestsUseVirtlogd(d.Files(e.Host))):
+		case editedSinceStart(e.Host, d) && (s.program != "virtlogd" || !guestsUseVirtlogd(d.Files(e.Host))):
 			findings = append(findings, helperWanted.Found("%s; it is needed because %s", fault, s.because).WithRemedy("%s", remedy))
 		default:
 			findings = append(findings, helperDown.Found("%s, so no VM can start; it is needed because %s", fault, s.because).

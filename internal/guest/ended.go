@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"context"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -67,8 +68,11 @@ func (x Examiner) Ended(ctx context.Context, vm VM, run Run, pid int) *Trouble {
 	return t
 }
 
+// QEMU repeats the whole option that it has failed on.
+var repeatedOption = regexp.MustCompile(`^\S+: -\w+ \{.*\}: `)
+
 func (x Examiner) failedStart(ctx context.Context, t *Trouble, run Run) {
-	cause := run.Error()
+	cause := repeatedOption.ReplaceAllString(run.Error(), "")
 	if cause == "" {
 		if logged, ok := startError(daemonlog.Errors(ctx, x.Host, x.Profile), t.VM, run.End); ok {
 			cause, t.At = logged.Message, cmp.Or(t.At, logged.At)

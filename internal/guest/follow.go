@@ -17,7 +17,7 @@ import (
 func (t *Tracker) Follow(ctx context.Context, report func(Trouble)) error {
 	t.Libvirt.Subscribe(ctx, func(change libvirt.Change) { t.receive(ctx, change) })
 	// libvirt sends no event for a start that fails, but it notes each one in the domain's log.
-	closes, err := watch.WatchCloses(ctx, func(file string) {
+	closes, err := watch.NewCloses(ctx, func(file string) {
 		if name, isLog := strings.CutSuffix(file, ".log"); isLog && name != CanaryName {
 			t.examineEnds(ctx, name, "")
 		}

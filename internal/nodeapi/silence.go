@@ -14,7 +14,8 @@ const (
 	// LongestSilence bounds each silence, also one that was written by hand.
 	LongestSilence = 30 * 24 * time.Hour
 	// MostSilences and NoteLimit keep the Node small.
-	MostSilences, NoteLimit = 32, 200
+	MostSilences = 32
+	NoteLimit    = 200
 )
 
 // A Silence caps one check at warn on one Node. Its JSON form is a public interface.

@@ -14,8 +14,8 @@ type Closes struct {
 	inotify *os.File
 }
 
-// WatchCloses calls closed with each such name, one at a time, until ctx ends.
-func WatchCloses(ctx context.Context, closed func(name string)) (*Closes, error) {
+// NewCloses calls closed with each such name, one at a time, until ctx ends.
+func NewCloses(ctx context.Context, closed func(name string)) (*Closes, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)

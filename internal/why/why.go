@@ -27,11 +27,13 @@ type Answer struct {
 	State       string `json:"state"`
 	StateReason string `json:"stateReason,omitempty"`
 	Summary     string `json:"summary"`
-	// Causes begin with the VM's own trouble. The findings that name it follow, then the node's failures.
+	// Causes are the VM's own trouble, the findings that name it, and the node's failures. The likeliest is first.
 	Causes   []Cause  `json:"causes"`
 	Evidence []string `json:"evidence"`
 	// Unseen is where the agent could not look.
 	Unseen []string `json:"unseen,omitempty"`
+
+	failedToStart bool
 }
 
 // A Cause is one thing that stops the VM, or would stop its next start.
@@ -115,12 +117,12 @@ func (s subject) examine(ctx context.Context, e *env.Env) Answer {
 	}
 	if trouble != nil {
 		a.Causes = []Cause{{guest.CheckID, trouble.Status, trouble.Reason, "it " + trouble.Message, trouble.Remedy}}
-		a.Evidence = append(a.Evidence, trouble.Evidence...)
+		a.Evidence, a.failedToStart = append(a.Evidence, trouble.Evidence...), trouble.FailedToStart()
 	}
 	const fewDenials = 3
 	denials := guest.Denials(e.Host, s.vm, run)
 	a.Evidence = append(a.Evidence, denials[max(0, len(denials)-fewDenials):]...)
-	if trouble != nil && trouble.FailedToStart() && len(denials) > 0 {
+	if a.failedToStart && len(denials) > 0 {
 		a.Causes[0].Remedy = "allow in the policy what the evidence shows as denied, or move the file to where libvirt's images belong"
 	}
 	return a
@@ -146,7 +148,7 @@ func (a *Answer) summary() string {
 }
 
 func (a *Answer) addFindings(results []check.Result) {
-	var ofNode []Cause
+	var ofVM, ofNode []Cause
 	for _, r := range results {
 		if r.ID == guest.CheckID {
 			continue // examine has looked closer
@@ -158,12 +160,16 @@ func (a *Answer) addFindings(results []check.Result) {
 			case f.Status == check.StatusUnknown && (named || len(f.Domains) == 0):
 				a.Unseen = append(a.Unseen, r.ID+": "+f.Message)
 			case named:
-				a.Causes = append(a.Causes, cause)
+				ofVM = append(ofVM, cause)
 			case f.Status == check.StatusFail:
 				cause.Message = "the node fails: " + cause.Message
 				ofNode = append(ofNode, cause)
 			}
 		}
 	}
-	a.Causes = append(a.Causes, ofNode...)
+	if a.failedToStart { // libvirt's error is then likely a symptom of what a check has found
+		a.Causes = slices.Concat(ofVM, ofNode, a.Causes)
+	} else {
+		a.Causes = slices.Concat(a.Causes, ofVM, ofNode)
+	}
 }

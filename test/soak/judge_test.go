@@ -109,7 +109,7 @@ func (j *judge) await(started bool) {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		if j.began.Before(now) || j.started != started {
-			return j.verdicts.String()
+			return j.String()
 		}
 		return ""
 	})
