@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -133,6 +134,33 @@ func TestDependentsRunAgainOnlyWhenANeedChanges(t *testing.T) {
 		a.failing.Store(false)
 		a.wake()
 		h.want("0s x.a ok", "0s x.b ok", "0s x.c ok")
+	})
+}
+
+func TestAFollowerRunsAgainWhenAMissedDeadlineIsConfirmed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := newProbe("x.a"), newProbe("x.b")
+		b.After = []string{a.ID}
+		h := start(t, checks(a, b))
+		a.takesSeconds.Store(600)
+		a.wake()
+		time.Sleep(time.Minute)
+		synctest.Wait()
+		if last := h.reports[len(h.reports)-1]; !strings.HasSuffix(last, "x.b ok") {
+			t.Errorf("x.b has not run since x.a was reported as unknown: %q", h.reports)
+		}
+	})
+}
+
+func TestAFollowerRunsAgainWhenOnlyTheReasonChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b, reason := newProbe("x.a"), newProbe("x.b"), broken
+		a.Inspect, b.After = func(context.Context) check.Result { return reason.Found("it is so") }, []string{a.ID}
+		h := start(t, checks(a, b))
+		h.want("0s x.a fail", "0s x.b ok")
+		reason.Name = "Gone"
+		a.wake()
+		h.want("0s x.a fail", "0s x.b ok")
 	})
 }
 

@@ -29,12 +29,15 @@ type task struct {
 	// ownPeriod keeps the check out of the sweep at each interval.
 	ownPeriod bool
 	slowSweep bool
-	// follows are the checks whose change of status makes this one run again.
+	// follows are the checks whose change of verdict makes this one run again.
 	follows []string
 
 	due    time.Time // zero if only the interval is pending
 	pass   int       // the pass that is running it, or 0
 	status check.Status
+	// reason and tentative are the rest of the last verdict.
+	reason    string
+	tentative bool
 	// repairing is the fault that is under repair, if it is a new one.
 	repairing *check.Result
 
@@ -83,7 +86,7 @@ func (t *task) start(pass int, now time.Time) {
 	}
 }
 
-// finish takes in a result, and reports whether the status has changed.
+// finish takes in a result, and reports whether the verdict has changed. To confirm a tentative one is a change.
 func (t *task) finish(r check.Result, pass int, now time.Time) (changed bool) {
 	if t.pass == pass { // another pass runs the check too, if it needs a first result
 		t.pass = 0
@@ -93,7 +96,7 @@ func (t *task) finish(r check.Result, pass int, now time.Time) (changed bool) {
 	} else if !r.RetryAt.IsZero() {
 		t.dueBy(r.RetryAt.Add(together))
 	}
-	changed = r.Status != t.status
-	t.status, t.repairing = r.Status, nil
+	changed = r.Status != t.status || r.Reason != t.reason || r.Tentative != t.tentative
+	t.status, t.reason, t.tentative, t.repairing = r.Status, r.Reason, r.Tentative, nil
 	return changed
 }
