@@ -117,6 +117,7 @@ func (q *preflightQuery) inCluster(ctx context.Context) (preflight.Answer, error
 }
 
 func (q *preflightQuery) here(cmd *cobra.Command) (preflight.Answer, error) {
+	meantForAnother := cmd.Flags().Changed("node-name") || cmd.Flags().Changed("context")
 	n, err := openNode(cmd, q.flags, env.Check)
 	if err != nil {
 		return preflight.Answer{}, err
@@ -125,6 +126,10 @@ func (q *preflightQuery) here(cmd *cobra.Command) (preflight.Answer, error) {
 	if q.restart == preflight.Kubelet || !n.Profile.Has(profile.Libvirt) { // only the API knows the pods
 		q.names = []string{n.NodeName}
 		return q.inCluster(cmd.Context())
+	}
+	if meantForAnother {
+		return preflight.Answer{}, fmt.Errorf("this would judge the host that it runs on, whatever --node-name or --context says: "+
+			"leave that out, or use `virtlet-agent preflight %s NODE`", q.restart)
 	}
 	results := map[string]check.Result{}
 	for _, r := range n.inspect(cmd.Context()) {

@@ -125,7 +125,10 @@ func (b *builder) addJobs(ctx context.Context, e *env.Env, domains []libvirt.Dom
 			b.add(nodeapi.JobInProgress, fmt.Sprintf("%s has a job in progress: %s", d.Name, job), wait, d.Name)
 		case d.Err != nil:
 			b.add(nodeapi.JobInProgress, fmt.Sprintf("%s is busy: %v", d.Name, d.Err), wait, d.Name)
-		case err != nil && !errors.Is(err, fs.ErrNotExist): // it may just have stopped
+		case errors.Is(err, fs.ErrNotExist): // the next daemon finds its VMs by these files, as vms.survival does
+			b.add(nodeapi.CannotJudge, d.Name+" runs, but has no status file in "+libvirt.StateDir,
+				"ask again if it was just starting or stopping; else migrate it or shut it down, as a new daemon would not find it", d.Name)
+		case err != nil:
 			b.cannotJudge("the jobs of "+d.Name, check.CannotLook(err))
 			return
 		}

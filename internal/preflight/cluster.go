@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"virtlet-agent/agent/fleet"
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/kube"
@@ -36,12 +38,15 @@ func OnNodes(ctx context.Context, api *kube.Client, restart Restart, nodes []*ku
 
 	answer := Answer{Restart: restart, Nodes: []Verdict{}}
 	for i, s := range statuses {
+		kubelet, _ := nodes[i].Condition("Ready")
 		switch {
 		case restart == Kubelet:
 			answer.Add(s.Name, admissionRisks(nodes[i], pods[s.Name])...)
 		case s.Ready == fleet.NoAgent && !agentsExpected:
 		case s.Summary == nil:
 			answer.Add(s.Name, Unjudged(s.SummaryCause, "see `virtlet-agent nodes "+s.Name+"`, or run preflight on the node itself"))
+		case kubelet.Status == metav1.ConditionUnknown: // this shows a node that is cut off long before the agent's heartbeat does
+			answer.Add(s.Name, Unjudged("its kubelet is silent, so its agent may be too", "run preflight on the node itself"))
 		case hasKubeVirt(s):
 			answer.Add(s.Name, kubeVirtRisks(restart, pods[s.Name])...)
 		case s.Summary.Outlook == nil:

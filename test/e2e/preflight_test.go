@@ -62,7 +62,28 @@ func TestPreflightGivesTheSameAnswerOnTheNodeAndFromTheAPI(t *testing.T) {
 		preflightWant(t, n.For(t), 2, "libvirtd", "libvirt, kubelet or reboot")
 	})
 
+	t.Run("this host does not answer for another", func(t *testing.T) {
+		preflightWant(t, n.For(t), 2, "libvirt --profile=libvirt --node-name=bare", "preflight libvirt NODE")
+		preflightWant(t, n.For(t), 2, "reboot --profile=libvirt --context=other", "preflight reboot NODE")
+	})
+
+	t.Run("the last summary of a node that has gone silent is not believed", func(t *testing.T) {
+		kubelet := func(status string) {
+			api.Kubectl("patch", "node", lab.NodeName, "--subresource=status",
+				"-p", `{"status": {"conditions": [{"type": "Ready", "status": "`+status+`"}]}}`)
+		}
+		kubelet("Unknown")
+		defer kubelet("True")
+		preflightWant(t, n.For(t), 1, "libvirt --all-nodes", "CannotJudge: its kubelet is silent")
+	})
+
 	g := n.StartGuest("web")
+	t.Run("a VM whose status file is gone", func(t *testing.T) {
+		n.Must("mv", "/run/libvirt/qemu/web.xml", "/run/libvirt/web.away")
+		defer n.Must("mv", "/run/libvirt/web.away", "/run/libvirt/qemu/web.xml")
+		both(t, 1, "libvirt", "CannotJudge: web runs, but has no status file")
+	})
+
 	t.Run("a running VM outlives libvirt, but not a reboot", func(t *testing.T) {
 		n.Must("mv", g.Disk, g.Disk+".away")
 		both(t, 1, "reboot", "VMsRunning: these VMs run: web", "VMsWouldStayOff", "VMsCouldNotStart: the disk hda of web")
