@@ -98,12 +98,19 @@ func canary(e *env.Env) *check.Check {
 	return c
 }
 
+// noTemplate is in libvirt's error for a firmware whose variables it cannot make. VMs that have their own still start.
+const noTemplate = "unable to find any master var store"
+
 // inspectCanary fails only for what most VMs have: a few VMs' trouble does not take the node out of service.
 func inspectCanary(ctx context.Context, e *env.Env, m machine) check.Result {
 	if runtime.GOARCH != "amd64" {
 		return check.Skip("the canary's boot sector is for x86")
 	}
 	whole := bootCanary(ctx, e, m)
+	if m.usesUEFI() && strings.Contains(whole.Message, noTemplate) {
+		m.parts = slices.DeleteFunc(slices.Clone(m.parts), func(p part) bool { return p.kind == firmwareKind })
+		whole = bootCanary(ctx, e, m)
+	}
 	var affected []string
 	m.parts = slices.DeleteFunc(slices.Clone(m.parts), func(p part) bool {
 		if !p.usual {

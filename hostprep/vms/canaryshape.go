@@ -16,8 +16,9 @@ import (
 type part struct {
 	// kind is "console", "firmware" or "TPM".
 	kind string
-	// name is as messages have it. Equal parts have equal names.
+	// name is as messages have it. Equal parts have equal names and files.
 	name string
+	file string
 	add  func(*libvirtxml.Domain)
 	// users are the VMs that have it, and usual says that they are more than half of all.
 	users []string
@@ -35,15 +36,16 @@ func usualParts(root *host.Host, domains []libvirt.Domain) []part {
 		}
 		total++
 		for _, p := range slices.Concat(consoleOf(d.Definition), firmwareOf(root, d.Definition), tpmOf(d.Definition)) {
-			if known, ok := byName[p.name]; ok {
+			if known, ok := byName[p.name+p.file]; ok {
 				p = known
 			}
 			p.users = append(p.users, d.Name)
-			byName[p.name] = p
+			byName[p.name+p.file] = p
 		}
 	}
 	parts := slices.SortedFunc(maps.Values(byName), func(a, b part) int {
-		return cmp.Or(strings.Compare(strings.ToLower(a.kind), strings.ToLower(b.kind)), len(b.users)-len(a.users), strings.Compare(a.name, b.name))
+		return cmp.Or(strings.Compare(strings.ToLower(a.kind), strings.ToLower(b.kind)), len(b.users)-len(a.users),
+			strings.Compare(a.name+a.file, b.name+b.file))
 	})
 	parts = slices.CompactFunc(parts, func(a, b part) bool { return a.kind == b.kind })
 	for i := range parts {
@@ -78,14 +80,14 @@ func firmwareOf(root *host.Host, d *libvirtxml.Domain) []part {
 		return nil
 	}
 	os := libvirtxml.DomainOS{Firmware: d.OS.Firmware, FirmwareInfo: d.OS.FirmwareInfo}
-	loader := d.OS.Loader
+	loader, file := d.OS.Loader, ""
 	switch {
 	case loader != nil && loader.Path != "":
 		// A firmware that can be written is one VM's own, and a missing one is a fault of that VM's definition.
 		if _, err := root.Stat(loader.Path); err != nil || loader.Type != "pflash" || loader.Readonly != "yes" {
 			return nil
 		}
-		os = libvirtxml.DomainOS{}
+		os, file = libvirtxml.DomainOS{}, loader.Path
 	case os.Firmware != "efi":
 		return nil
 	}
@@ -93,6 +95,10 @@ func firmwareOf(root *host.Host, d *libvirtxml.Domain) []part {
 	if loader == nil || loader.Stateless != "yes" {
 		os.NVRam = &libvirtxml.DomainNVRam{NVRam: canaryDir + "/" + canaryVariables}
 		if own := d.OS.NVRam; own != nil {
+			// A VM that has its variables no longer needs their template.
+			if _, err := root.Stat(own.Template); own.Template != "" && err != nil {
+				return nil
+			}
 			os.NVRam.Template, os.NVRam.Format, os.NVRam.TemplateFormat = own.Template, own.Format, own.TemplateFormat
 		}
 	}
@@ -104,7 +110,7 @@ func firmwareOf(root *host.Host, d *libvirtxml.Domain) []part {
 	if d.Features != nil {
 		features.SMM = d.Features.SMM
 	}
-	return []part{{kind: firmwareKind, name: "UEFI", add: func(canary *libvirtxml.Domain) {
+	return []part{{kind: firmwareKind, name: "UEFI", file: file, add: func(canary *libvirtxml.Domain) {
 		canary.OS, canary.Features, canary.Memory.Value = &os, features, firmwareMiB
 	}}}
 }

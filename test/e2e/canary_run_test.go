@@ -67,6 +67,33 @@ func TestRunBootsTheCanaryWhenThatCanTellSomethingNew(t *testing.T) {
 		}
 	})
 
+	withUEFI := func(name, loader, template string) (undefine func()) {
+		n.DefineGuest(name)
+		n.RedefineGuest(name, "<os>", "<features><acpi/></features><os><loader readonly='yes' type='pflash'>"+loader+"</loader>"+
+			"<nvram "+template+">/tmp/own.vars</nvram>")
+		return func() { n.Virsh("undefine", "--keep-nvram", name) }
+	}
+	t.Run("it does without a firmware that only the guests' own variables can start", func(t *testing.T) {
+		n.Sh("cp /usr/share/OVMF/OVMF_CODE.fd /tmp/own.fd; cp /usr/share/OVMF/OVMF_VARS.fd /tmp/own.vars")
+		defer withUEFI("own1", "/tmp/own.fd", "")()
+		defer withUEFI("own2", "/tmp/own.fd", "")()
+		helpersWantStart(t, n, "own1", true)
+		deep(t).Want(t, vmsCanary, lab.OK, "")
+		for _, name := range []string{"own1", "own2"} {
+			n.RedefineGuest(name, "<nvram>", "<nvram template='/tmp/gone.fd'>")
+		}
+		deep(t).Want(t, vmsCanary, lab.OK, "")
+	})
+
+	t.Run("one VM's firmware does not stand for the others'", func(t *testing.T) {
+		const template = "template='/usr/share/OVMF/OVMF_VARS.fd'"
+		n.WriteFile("/tmp/junk.fd", "junk")
+		defer withUEFI("0odd", "/tmp/junk.fd", template)()
+		defer withUEFI("good1", "/usr/share/OVMF/OVMF_CODE.fd", template)()
+		defer withUEFI("good2", "/usr/share/OVMF/OVMF_CODE.fd", template)()
+		deep(t).Want(t, vmsCanary, lab.OK, "", "UEFI")
+	})
+
 	t.Run("a part that fails takes the node out only if most VMs have it", func(t *testing.T) {
 		n.Must("rm", "/etc/swtpm_setup.conf")
 		failure := deep(t).Want(t, vmsCanary, lab.Fail, "CanaryCannotStart", "swtpm_setup")
