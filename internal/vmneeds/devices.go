@@ -83,7 +83,7 @@ func (l *useList) addCharacterDevice(what string, source *libvirtxml.DomainChard
 	case source.Pipe != nil: // it may be a pair, whose names have endings
 		l.addPlace(what, source.Pipe.Path)
 	case source.UNIX == nil:
-	case source.UNIX.Mode == "bind":
+	case source.UNIX.Mode == "bind", source.UNIX.Mode == "server": // the second is a vhost-user interface's word
 		l.addPlace(what, source.UNIX.Path)
 	case source.UNIX.Reconnect == nil || source.UNIX.Reconnect.Enabled != "yes":
 		l.addSocket(what, source.UNIX.Path)

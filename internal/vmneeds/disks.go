@@ -136,7 +136,7 @@ func (d *diskSurvey) needLayer(ctx context.Context, vm definition.VM, u use, l d
 	case err == nil:
 		d.images++
 	case !optional || !missing(err):
-		d.addObstacle(vm, u, err, diskReasons)
+		d.addObstacle(ctx, vm, u, err, diskReasons)
 	}
 	return file, err == nil
 }
@@ -158,7 +158,7 @@ func (d *diskSurvey) backing(ctx context.Context, vm definition.VM, u use, file 
 		d.add(vm, u.what, chainBroken.Found("%s is stated to be qcow2, but %v", u.path, err))
 		return definition.Layer{}, false
 	} else if err != nil {
-		d.addObstacle(vm, u, err, diskReasons)
+		d.addObstacle(ctx, vm, u, err, diskReasons)
 		return definition.Layer{}, false
 	}
 	if data := fileNamed(header.DataFile, file); data != "" {

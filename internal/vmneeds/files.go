@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -144,15 +145,28 @@ func (s *survey) reach(ctx context.Context, vm definition.VM, u use) (reach.File
 func (s *survey) need(ctx context.Context, vm definition.VM, u use, reasons fileReasons) (reach.File, bool) {
 	file, err := s.reach(ctx, vm, u)
 	if err != nil {
-		s.addObstacle(vm, u, err, reasons)
+		s.addObstacle(ctx, vm, u, err, reasons)
 	}
 	return file, err == nil
 }
 
-func (s *survey) addObstacle(vm definition.VM, u use, err error, reasons fileReasons) {
+// movedAside reports whether Nova has renamed the instance's directory that holds a file. The domain stays defined
+// until a resize or a cold migration is confirmed, which can take days, and until a deletion has ended.
+func (s *survey) movedAside(ctx context.Context, vm definition.VM, file string) bool {
+	parent, _, inside := strings.Cut(file+"/", "/"+vm.Next.UUID+"/")
+	return vm.Parked() && inside && slices.ContainsFunc([]string{"_resize", "_del"}, func(ending string) bool {
+		_, err := s.files.look(ctx, s.files.daemon, parent+"/"+vm.Next.UUID+ending, reach.Exist)
+		return err == nil
+	})
+}
+
+func (s *survey) addObstacle(ctx context.Context, vm definition.VM, u use, err error, reasons fileReasons) {
 	o := reach.AsObstacle(err)
 	if o == nil {
 		s.add(vm, u.what, check.CannotLook(err))
+		return
+	}
+	if o.Kind == reach.Missing && s.movedAside(ctx, vm, u.path) {
 		return
 	}
 	if o.At.Path != u.path {

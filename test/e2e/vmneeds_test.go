@@ -157,6 +157,31 @@ func TestWhatADefinitionRefersToIsJudgedAsARealStartWould(t *testing.T) {
 		}
 	})
 
+	t.Run("Nova moves an instance's directory aside before it undefines the domain", func(t *testing.T) {
+		g := n.DefineGuest("resized")
+		defer n.Virsh("undefine", g.Name)
+		dir := "/var/lib/nova/instances/" + n.Virsh("domuuid", g.Name)
+		n.RedefineGuest(g.Name, "<os>", guestsNova, g.Disk, dir+"/disk", g.Console, dir+"/console.log")
+		for id, reason := range map[string]string{"vms.disks": "DiskMissing", "vms.devices": "DeviceMissing"} {
+			helpersCheck(n.For(t), id).Want(t, id, lab.Warn, reason, g.Name)
+			for _, aside := range []string{dir + "_resize", dir + "_del"} {
+				n.Must("mkdir", "-p", aside)
+				helpersCheck(n.For(t), id).Want(t, id, lab.OK, "")
+				n.Must("rmdir", aside)
+			}
+		}
+	})
+
+	t.Run("a vhost-user socket that QEMU serves need not exist", func(t *testing.T) {
+		n.DefineGuest("dpdk")
+		defer n.Virsh("undefine", "dpdk")
+		n.RedefineGuest("dpdk", needsDevice("<interface type='vhostuser'><source type='unix' path='/tmp/vhu' mode='server'/>"+
+			"<model type='virtio'/></interface>")...)
+		helpersCheck(n.For(t), "vms.devices").Want(t, "vms.devices", lab.OK, "")
+		n.RedefineGuest("dpdk", "mode='server'", "mode='client'")
+		helpersCheck(n.For(t), "vms.devices").Want(t, "vms.devices", lab.Warn, "DeviceMissing", "/tmp/vhu")
+	})
+
 	t.Run("an upgrade drops a machine type", func(t *testing.T) {
 		n.DefineGuest("old")
 		n.Sh("sed -i 's/pc-i440fx-[0-9.]*/pc-0.15/' /etc/libvirt/qemu/old.xml")
