@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -25,7 +26,8 @@ var (
 	}
 	broken = check.Reason{
 		Name: "StorageBroken", Status: check.StatusFail, Settle: time.Second,
-		Means:  "such a file system answers only with an error, such as a stale handle",
+		Means: "a file system answers only with an error, such as a stale handle, and holds the pool default, " +
+			"one of the profile's directories or the disks of several running VMs",
 		Remedy: "bring back the storage behind the mount, and mount it again once no VM uses it",
 	}
 	lostToSome = check.Reason{
@@ -88,8 +90,11 @@ func (f *finder) judgeError(ctx context.Context, p probe) check.Result {
 		return check.OK("") // a refusal is an answer
 	}
 	text := o.Cause() + "; " + p.holds(p.users)
+	// An error stops only those who use the file system. A hang also blocks libvirtd and Nova, which look at it unasked.
+	vital := p.standard || slices.Contains(p.pools, defaultPool) || len(p.running) > 1
+	blocks := o.Kind == reach.Hung && (p.novaVolumes || len(p.pools) > 0)
 	switch {
-	case !p.standard && !p.novaVolumes && len(p.pools) == 0 && len(p.running) < 2:
+	case !vital && !blocks:
 		return lostToSome.Found("%s", text).Affecting(p.users...)
 	case o.Kind == reach.Broken:
 		return broken.Found("%s", text).Affecting(p.users...)

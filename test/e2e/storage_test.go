@@ -14,6 +14,11 @@ const storagePools, storageMounts, storageSpace = "storage.pools", "storage.moun
 
 // storageHang covers a directory with a mount that never answers.
 func storageHang(n *lab.Node, dir string) (heal func()) {
+	return storageHangUntil(n, dir, syscall.SIGTERM)
+}
+
+// storageHangUntil ends the server with a signal. After SIGKILL the mount stays, and gives errors.
+func storageHangUntil(n *lab.Node, dir string, signal syscall.Signal) (end func()) {
 	n.Must("mkdir", "-p", dir)
 	if !n.Exists(lab.BinDir + "/hungfs") {
 		n.Install("./test/helpers/hungfs")
@@ -21,7 +26,7 @@ func storageHang(n *lab.Node, dir string) (heal func()) {
 	server := n.Start("hungfs", dir)
 	server.AwaitOutput("hung")
 	return func() {
-		server.Signal(syscall.SIGTERM)
+		server.Signal(signal)
 		server.Wait()
 	}
 }
@@ -87,6 +92,7 @@ func TestStorageIsJudgedWherePoolsAndDisksReallyAre(t *testing.T) {
 		helpersWantStart(t, n, g.Name, false)
 		n.Virsh("pool-destroy", "default")
 		want(t, storageSpace, lab.Warn, "StorageOfVMsReadOnly")
+		n.Virsh("pool-undefine", "default")
 	})
 
 	t.Run("hung storage of one VM that is off is a warning", func(t *testing.T) {
@@ -94,6 +100,24 @@ func TestStorageIsJudgedWherePoolsAndDisksReallyAre(t *testing.T) {
 		report := n.For(t).Agent("check", "--profile=libvirt", "--only=storage.mounts,vms.disks", "--timeout=4s")
 		report.Want(t, storageMounts, lab.Warn, "StorageOfVMsLost", "/srv/writer", "disks of writer")
 		report.Want(t, "vms.disks", lab.Warn, "DiskUnusable", "does not answer")
+	})
+
+	t.Run("a mount that gives errors blocks nothing, and fails the node only if it is the default pool's", func(t *testing.T) {
+		for _, c := range []struct {
+			pool, dir, reason string
+			status            lab.Status
+		}{
+			{"isos", "/srv/isos", "StorageOfVMsLost", lab.Warn},
+			{"share", "/var/lib/nova/mnt/0ld", "StorageOfVMsLost", lab.Warn},
+			{"default", "/srv/stale", "StorageBroken", lab.Fail},
+		} {
+			n.Must("mkdir", "-p", c.dir)
+			n.Virsh("pool-create-as", c.pool, "dir", "--target", c.dir)
+			storageHangUntil(n, c.dir, syscall.SIGKILL)()
+			want(t, storageMounts, c.status, c.reason, c.dir, "gives the error")
+			n.Must("umount", c.dir)
+			n.Virsh("pool-destroy", c.pool)
+		}
 	})
 
 	t.Run("a hung pool or Nova mount fails the node, costs one thread, and takes none of the daemon's", func(t *testing.T) {
