@@ -53,7 +53,7 @@ func helpers(e *env.Env) *check.Check {
 		Reasons:  []check.Reason{helperDown, helperWanted},
 		Needs:    []string{"libvirt.connection"},
 		After:    []string{"libvirt.owner"},
-		Requires: profile.Libvirt, Live: true,
+		Requires: profile.Libvirt, Live: true, SlowSweep: true,
 		Wake: check.Wake{
 			Paths: check.Paths(libvirt.SocketOf("virtlogd"), libvirt.SocketOf("virtlockd"), sanlockSocket, libvirt.QEMUConf),
 		},

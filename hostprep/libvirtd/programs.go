@@ -47,7 +47,7 @@ func programs(e *env.Env) *check.Check {
 		Reasons:  []check.Reason{programMissing, driverDown, programDied},
 		Needs:    []string{"libvirt.connection"},
 		After:    []string{"libvirt.owner"},
-		Requires: profile.Libvirt, Live: true,
+		Requires: profile.Libvirt, Live: true, SlowSweep: true,
 		Inspect: withDaemon(e, inspectPrograms),
 	}
 }

@@ -160,6 +160,7 @@ func (t *Tracker) examineEnd(ctx context.Context, name string, run Run) {
 	}
 	t.with(name, func(r *record) {
 		r.ended, r.down = trouble, run.WentWrong()
+		t.stale = true // libvirt has no event for a start that fails
 		if r.endedAt = run.End; !logged {
 			r.endedAt = time.Now()
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -17,6 +18,9 @@ import (
 
 // forgetAfter is how long a domain that has gone is remembered. Nova undefines one as soon as its start fails.
 const forgetAfter = 10 * time.Minute
+
+// monitorsPerSurvey bounds the cost at rest. The VMs that seem well take turns.
+const monitorsPerSurvey = 8
 
 // A Tracker follows the node's VMs, and reports each of their troubles once. It hears of them in three ways:
 // from libvirt's events, from their logs, and from Survey, which finds what lasts and what the others missed.
@@ -34,6 +38,8 @@ type Tracker struct {
 	records  map[string]*record // by name
 	stale    bool               // a definition may have changed since the last survey
 	surveyed bool
+	// turn counts the VMs that have had their turn.
+	turn int
 }
 
 // A record is what is remembered of one domain. The tracker's mutex guards it.
@@ -45,6 +51,8 @@ type record struct {
 
 	// changes counts events, so that a survey does not undo one that came while it ran.
 	changes int
+	// wellAt is one more than changes was when the VM was last seen to run well, or 0.
+	wellAt int
 	// lasting is the reason that has been reported of a VM that still has a QEMU.
 	lasting string
 	// endedAt is the end of the last run that has been examined, and ended what was wrong with it.
@@ -145,12 +153,16 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 	}
 
 	var s Survey
+	due := t.nextTurns(domains)
 	for _, d := range domains {
 		if d.Name == CanaryName {
 			continue
 		}
 		if s.Total++; d.State == "running" {
 			s.Running++
+		}
+		if !due[d.Name] && t.settled(d) {
+			continue
 		}
 		// libvirt.connection names a domain that stays locked.
 		trouble, err := t.survey(ctx, root, d, changes[d.Name], hungAfter)
@@ -165,6 +177,25 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 	t.surveyed = true
 	maps.DeleteFunc(t.records, func(_ string, r *record) bool { return time.Since(r.seen) > forgetAfter })
 	return s, nil
+}
+
+// nextTurns names the running VMs whose monitors are to be looked at, whatever is known of them.
+func (t *Tracker) nextTurns(domains []libvirt.Domain) map[string]bool {
+	running := slices.DeleteFunc(slices.Clone(domains), func(d libvirt.Domain) bool { return !d.Running })
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	due := map[string]bool{}
+	for range min(len(running), monitorsPerSurvey) {
+		t.turn++
+		due[running[t.turn%len(running)].Name] = true
+	}
+	return due
+}
+
+// settled reports whether a VM was last seen to run well, and libvirt has said nothing of it since.
+func (t *Tracker) settled(d libvirt.Domain) (well bool) {
+	t.with(d.Name, func(r *record) { well = d.State == "running" && d.Err == nil && r.wellAt == r.changes+1 })
+	return well
 }
 
 func (t *Tracker) unchanged(d libvirt.Domain, changes map[string]int) (same bool) {
@@ -194,6 +225,9 @@ func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain,
 	case d.Running:
 		trouble, err := t.Running(ctx, root, known.vm, d, hungAfter)
 		t.with(d.Name, func(r *record) {
+			if r.wellAt = 0; err == nil && trouble == nil {
+				r.wellAt = changes + 1
+			}
 			if r.down = false; err == nil && r.changes == changes {
 				t.announceLasting(r, trouble)
 			}

@@ -109,6 +109,13 @@ func readStates(api *rpc.Libvirt, some ...rpc.Domain) ([]Domain, error) {
 	return domains, err
 }
 
+// passLocks is a listing that no domain matches, and so costs little. libvirt locks each one to find that out.
+func passLocks(api *rpc.Libvirt) error {
+	_, err := api.ConnectGetAllDomainStats(nil, uint32(rpc.DomainStatsState),
+		uint32(rpc.ConnectGetAllDomainsStatsActive|rpc.ConnectGetAllDomainsStatsShutoff))
+	return err
+}
+
 // details are what the listing does not say of a domain.
 type details struct {
 	autostart, persistent bool

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	rpc "github.com/digitalocean/go-libvirt"
 	"libvirt.org/go/libvirtxml"
@@ -34,6 +35,8 @@ type domainTable struct {
 	entries  map[string]*domainEntry // by UUID
 	complete bool                    // no domain lacks an entry
 	clock    int                     // counts events, and starts at 1
+	listedAt int                     // the clock at the last full listing, or 0 if the next has to be one
+	relist   time.Time               // when that is due, whatever the events say
 	asking   []*domainEntry          // those with an open request
 	freed    chan struct{}           // is closed and replaced when one leaves asking
 }
@@ -91,11 +94,15 @@ func (t *domainTable) daemonRoot(ctx context.Context) *host.Host {
 
 // refresh brings the table up to date, as far as locks allow. It reports whether libvirt's own listing came in time.
 func (t *domainTable) refresh(ctx context.Context, withXML bool) (listed bool, err error) {
-	listing := t.listing.ask(ctx, func() *request[struct{}] {
-		return t.start(func(api *rpc.Libvirt) error { return t.readStates(api, nil) }, func() {})
-	})
+	if withXML {
+		t.distrust()
+	}
+	listing := t.listing.ask(ctx, func() *request[struct{}] { return t.start(t.list, func() {}) })
 	if listed = listing.wait(ctx, listing.slow); listed && (listing.err != nil || !withXML) {
 		return true, listing.err
+	}
+	if !listed {
+		defer t.distrust() // a start that hangs, and then fails, has no event
 	}
 	if !listed && !t.completeFromFiles(ctx) {
 		if listing.wait(ctx, listing.stuck) {
@@ -135,6 +142,38 @@ func (t *domainTable) refresh(ctx context.Context, withXML bool) (listed bool, e
 		return listed, fmt.Errorf("read libvirt's domains: %w", err)
 	}
 	return listed, nil
+}
+
+func (t *domainTable) distrust() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.listedAt = 0
+}
+
+// list reads all states, unless no event has come since the last time. It waits for each domain's lock either way.
+func (t *domainTable) list(api *rpc.Libvirt) error {
+	const trustFor = 5 * time.Minute
+	t.mu.Lock()
+	unchanged := t.hasEvents && t.listedAt == t.clock && time.Now().Before(t.relist)
+	if !unchanged {
+		t.listedAt, t.relist = t.clock, time.Now().Add(trustFor)
+	}
+	t.mu.Unlock()
+	if unchanged {
+		return passLocks(api)
+	}
+	err := t.readStates(api, nil)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, e := range t.entries {
+		if e.state.Reason == ReasonStarting { // no event tells if that start fails
+			t.listedAt = 0
+		}
+	}
+	if err != nil {
+		t.listedAt = 0
+	}
+	return err
 }
 
 // completeFromFiles reports whether the table knows of all domains. Where no listing has come yet, the daemon's

@@ -13,9 +13,10 @@ const (
 	SilencesAnnotation = "virtlet.cloud/silences"
 	// LongestSilence bounds each silence, also one that was written by hand.
 	LongestSilence = 30 * 24 * time.Hour
-	// MostSilences and NoteLimit keep the Node small.
+	// MostSilences keeps the Node small.
 	MostSilences = 32
-	NoteLimit    = 200
+	// NoteLimit is in bytes.
+	NoteLimit = 200
 )
 
 // A Silence caps one check at warn on one Node. Its JSON form is a public interface.

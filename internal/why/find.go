@@ -52,9 +52,9 @@ func find(ctx context.Context, e *env.Env, name string) (subject, error) {
 	}
 
 	vm, logged, logErr := findInLogs(e.Host, libvirt.DaemonRoot(ctx, e.Host), name, matches)
-	switch unlisted := (libvirt.Domain{Name: vm.Name, State: unknown, Err: listErr}); {
-	case unlisted.Err != nil: // the checks will say why
-		return subject{vm, unlisted}, nil
+	switch {
+	case listErr != nil:
+		return subject{vm, libvirt.Domain{Name: vm.Name, State: unknown, Err: listErr}}, nil //nolint:nilerr // the checks will say why
 	case logged:
 		return subject{vm, libvirt.Domain{Name: vm.Name, State: gone}}, nil
 	case errors.Is(logErr, fs.ErrPermission):
