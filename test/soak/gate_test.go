@@ -136,15 +136,12 @@ func (c *gateCampaign) play(f vmFault) {
 	if f.silenced {
 		c.Must("virtlet-agent", "silence", f.check, "--node-name", lab.NodeName, "--for=1h")
 		c.awaitGate(false)
+		c.judge.await(true)
+		c.Must("virtlet-agent", "silence", f.check, "--node-name", lab.NodeName, "--remove")
+		c.awaitGate(true)
 	}
 	heal()
 	c.awaitStatuses(nil)
-	if f.silenced {
-		c.agent.Await("the recovery to count", func() bool {
-			return !strings.Contains(c.api.GetNode(lab.NodeName).Annotations["virtlet.cloud/summary"], f.check)
-		})
-		c.Must("virtlet-agent", "silence", f.check, "--node-name", lab.NodeName, "--remove")
-	}
 	c.awaitGate(false)
 	c.judge.await(true)
 	if f.status != lab.Fail && c.judge.closings() != closings {
