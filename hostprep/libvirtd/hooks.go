@@ -64,8 +64,6 @@ func inspectHooks(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Resul
 				continue // as libvirt does
 			}
 			switch fault, err := whyNotRunnable(root, d, file); {
-			case errors.Is(err, fs.ErrPermission):
-				return check.Skip("only root can read libvirt's hooks")
 			case err != nil:
 				findings = append(findings, check.CannotLook(err))
 			case fault == "":

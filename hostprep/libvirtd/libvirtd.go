@@ -4,6 +4,7 @@ package libvirtd
 
 import (
 	"context"
+	"slices"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -11,7 +12,8 @@ import (
 
 // Checks returns the package's checks.
 func Checks(e *env.Env) []*check.Check {
-	return []*check.Check{owner(e), connection(e), restart(e), helpers(e), programs(e), hooks(e), ceph(e)}
+	return slices.Concat([]*check.Check{owner(e), connection(e)},
+		check.SkippedWithoutRoot(restart(e), helpers(e), programs(e), hooks(e)), []*check.Check{ceph(e)})
 }
 
 // daemonPaths returns the files that a daemon creates when it starts.

@@ -2,8 +2,6 @@ package libvirtd
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -41,9 +39,7 @@ func inspectRestart(_ context.Context, e *env.Env, d libvirt.Daemon) check.Resul
 		findings = append(findings, wouldNotStart.Found("%s would not start again: %s", d.Name, o.Cause).WithRemedy("%s", o.Remedy))
 	}
 	healthy := check.OK("nothing in %s or %s would stop it", launch.ConfFile, libvirt.QEMUConf)
-	if errors.Is(err, fs.ErrPermission) {
-		healthy = check.Skip("only root can read the daemon's configuration")
-	} else if err != nil {
+	if err != nil {
 		findings = append(findings, check.CannotLook(err))
 	}
 	return check.Merge(healthy, findings...)

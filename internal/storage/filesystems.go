@@ -132,7 +132,9 @@ func (f *finder) current(ctx context.Context, files *reach.View) (layout, error)
 		f.vms, f.expires = listing.VMs, time.Now().Add(layoutLasts)
 	}
 	f.layout, f.changes, f.mounts = locate(ctx, files, f.Profile, pools, f.vms), changes, mounts
-	f.layout.unlisted = err
+	if f.layout.unlisted = err; ctx.Err() != nil { // some paths were not followed
+		f.expires = time.Time{}
+	}
 	return f.layout, ctx.Err()
 }
 

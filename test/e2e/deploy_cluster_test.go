@@ -125,7 +125,7 @@ patches:
 			sh.Sh("cd /root\n" + strings.Join(manualCommands(t, "runbook.md", heading, blocks), ""))
 		}
 		_, text := bundleUnpack(t, sh, "/root/"+lab.NodeName+".tar.gz")
-		runWantText(t, text, "./libvirt/capabilities.xml:", "./logs/daemon/var/log/pods/")
+		runWantText(t, text, "./libvirt/capabilities.xml:", "./libvirt/process-")
 	})
 
 	step("a dead libvirtd shows on the Node, and keeps no ordinary pod off it", func(t *testing.T, c *lab.Cluster) {

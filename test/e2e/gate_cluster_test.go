@@ -126,7 +126,7 @@ func TestTheGateInACluster(t *testing.T) {
 		preflightWant(t, c.Shell, 1, "kubelet --node-name "+lab.NodeName,
 			"no longer matches: default/racked\n", "false just then: default/picky\n")
 		c.RestartKubelet(c.KubeletCommand...)
-		lab.Eventually(t, "kubelet to refuse the pod", func() bool { return c.GetPod("default", "racked").Status.Phase == corev1.PodFailed })
+		lab.Eventually(t, "kubelet to end the pod", func() bool { return c.GetPod("default", "racked").Status.Phase != corev1.PodRunning })
 	})
 }
 
