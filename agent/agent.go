@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -50,6 +51,7 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 	figures := metrics.New(selection.Checks, options.Version)
 	figures.AddNode(metrics.Node{Name: e.NodeName, Profile: e.Profile.Name, NoRepair: options.NoRepair})
 	var checks *loop.Loop
+	var shrink sync.Once
 	publisher := publish.New(publish.Config{
 		Node: e.NodeName, Taint: options.Taint, LibvirtInPod: e.Profile.Has(profile.LibvirtInPod), Heartbeat: options.Heartbeat,
 		Reporter: publish.ThisAgent(e.Host, e.Profile.Has(profile.LibvirtInPod)),
@@ -76,7 +78,12 @@ func Run(ctx context.Context, e *env.Env, selection check.Selection, options Opt
 			log.observe(r)
 			guests.observe(r)
 		},
-		PassEnded: figures.PassEnded,
+		PassEnded: func() {
+			figures.PassEnded()
+			if checks.Ready() {
+				shrink.Do(debug.FreeOSMemory) // the first pass needs several times the memory of any later one
+			}
+		},
 	})
 
 	ctx, stop := context.WithCancel(ctx)

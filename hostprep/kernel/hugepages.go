@@ -56,7 +56,12 @@ func hugepages(e *env.Env) *check.Check {
 		Gauges:  []*check.Gauge{hugepageCount},
 		Wake:    check.Wake{Mounts: true},
 		Live:    true,
-		Inspect: func(ctx context.Context) check.Result { return inspectHugepages(ctx, e) },
+		// Where libvirt's events tell of each VM that takes pages, the figures need no polling.
+		SlowSweep: e.Profile.Has(profile.Libvirt),
+		Inspect: func(ctx context.Context) check.Result {
+			e.WatchDomains(ctx)
+			return inspectHugepages(ctx, e)
+		},
 	}
 }
 

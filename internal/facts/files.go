@@ -3,6 +3,7 @@ package facts
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/libvirt"
@@ -15,6 +16,7 @@ type filesFacts struct {
 	// storage changes with the mount table, and when hung storage answers again.
 	storage                check.Fact
 	daemonFiles, qemuFiles memo.Key[*reach.View]
+	seenDaemons            atomic.Pointer[seenDaemons]
 }
 
 func (f *Facts) openFiles() {
@@ -35,7 +37,7 @@ func (f *Facts) DaemonFiles(ctx context.Context) (*reach.View, error) {
 	f.storage.Read(ctx)
 	return f.daemonFiles.Get(ctx, func() (*reach.View, error) {
 		user := reach.User{Name: "libvirtd"}
-		daemons, err := libvirt.Daemons(ctx, f.host)
+		daemons, err := f.connectedDaemons(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -46,6 +48,26 @@ func (f *Facts) DaemonFiles(ctx context.Context) (*reach.View, error) {
 		mounts, err := f.host.Mounts(ctx)
 		return f.guard.View(f.host, mounts, user), err
 	})
+}
+
+type seenDaemons struct {
+	daemons []libvirt.Daemon
+	changes uint64
+}
+
+// connectedDaemons spares the list of all processes for as long as the connection to the one daemon lasts.
+func (f *Facts) connectedDaemons(ctx context.Context) ([]libvirt.Daemon, error) {
+	changes, connected := f.daemon.count.Load(), f.Libvirt.Connected()
+	if seen := f.seenDaemons.Load(); seen != nil && connected && seen.changes == changes {
+		return seen.daemons, nil
+	}
+	daemons, err := libvirt.Daemons(ctx, f.host)
+	if connected && len(daemons) == 1 {
+		if _, gone := daemons[0].Status(); gone == nil { // the pass may have listed an earlier one
+			f.seenDaemons.Store(&seenDaemons{daemons, changes})
+		}
+	}
+	return daemons, err
 }
 
 // QEMUFiles returns the daemon's files as QEMU's user sees them.

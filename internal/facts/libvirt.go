@@ -22,7 +22,7 @@ type libvirtFacts struct {
 
 	daemon   signalledFact
 	domains  libvirtReading[[]libvirt.Domain]
-	pools    memo.Key[[]libvirt.Pool]
+	pools    libvirt.PoolReader
 	networks libvirtReading[[]libvirt.Network]
 
 	lastQEMUUser atomic.Pointer[User]
@@ -140,7 +140,10 @@ var poolFiles = &check.Fact{Wake: check.Wake{Paths: check.Paths(libvirt.PoolDirs
 func (f *Facts) Pools(ctx context.Context) ([]libvirt.Pool, error) {
 	daemonStart.Read(ctx)
 	poolFiles.Read(ctx)
-	return f.pools.Get(ctx, func() ([]libvirt.Pool, error) { return libvirt.Pools(libvirt.DaemonRoot(ctx, f.host)) })
+	if daemons, _ := f.connectedDaemons(ctx); len(daemons) == 1 {
+		return f.pools.Read(daemons[0].Files(f.host))
+	}
+	return f.pools.Read(f.host)
 }
 
 // Networks returns libvirt's networks.

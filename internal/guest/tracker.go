@@ -19,6 +19,9 @@ import (
 // forgetAfter is how long a domain that has gone is remembered. Nova undefines one as soon as its start fails.
 const forgetAfter = 10 * time.Minute
 
+// relistAfter is a safety net. Every change of a state has an event, or shows in a log.
+const relistAfter = 5 * time.Minute
+
 // monitorsPerSurvey bounds the cost at rest. The VMs that seem well take turns.
 const monitorsPerSurvey = 8
 
@@ -36,7 +39,9 @@ type Tracker struct {
 	closes   *watch.Closes
 	root     *host.Host
 	records  map[string]*record // by name
-	stale    bool               // a definition may have changed since the last survey
+	domains  []libvirt.Domain   // as of listed
+	listed   time.Time
+	stale    bool // a domain may have changed since
 	surveyed bool
 	// turn counts the VMs that have had their turn.
 	turn int
@@ -126,10 +131,10 @@ type Survey struct {
 	Unread error
 }
 
-// Survey examines every VM. At rest it asks libvirt only for states, and reads no log.
+// Survey examines every VM. At rest it asks libvirt only about some monitors, and reads no log.
 func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, error) {
 	t.mu.Lock()
-	stale, root, closes := t.stale, t.root, t.closes
+	stale, root, closes, domains := t.stale || time.Since(t.listed) > relistAfter, t.root, t.closes, t.domains
 	t.stale = false
 	changes := make(map[string]int, len(t.records))
 	for name, r := range t.records {
@@ -137,18 +142,21 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 	}
 	t.mu.Unlock()
 
-	list := t.Libvirt.DomainStates
 	if stale {
-		list, root = t.Libvirt.Domains, libvirt.DaemonRoot(ctx, t.Host)
+		var err error
+		root = libvirt.DaemonRoot(ctx, t.Host)
+		domains, err = t.Libvirt.Domains(ctx)
+		unread := err != nil || slices.ContainsFunc(domains, func(d libvirt.Domain) bool {
+			return d.Err != nil || d.Reason == libvirt.ReasonStarting // no event tells if that start fails
+		})
+		t.mu.Lock()
+		t.root, t.domains, t.listed, t.stale = root, domains, time.Now(), t.stale || unread
+		t.mu.Unlock()
+		if err != nil {
+			return Survey{}, err
+		}
 	}
-	domains, err := list(ctx)
-	t.mu.Lock()
-	t.root, t.stale = root, t.stale || stale && err != nil
-	t.mu.Unlock()
-	if err != nil {
-		return Survey{}, err
-	}
-	if closes != nil {
+	if closes != nil && (stale || len(domains) == 0) {
 		_ = closes.Add(root, libvirt.LogDir) // libvirt makes it at the first start
 	}
 
@@ -161,7 +169,7 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 		if s.Total++; d.State == "running" {
 			s.Running++
 		}
-		if !due[d.Name] && t.settled(d) {
+		if !stale && !d.Running && !(Run{Reason: d.Reason}).WentWrong() || !due[d.Name] && t.settled(d) {
 			continue
 		}
 		// libvirt.connection names a domain that stays locked.
@@ -181,13 +189,18 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 
 // nextTurns names the running VMs whose monitors are to be looked at, whatever is known of them.
 func (t *Tracker) nextTurns(domains []libvirt.Domain) map[string]bool {
-	running := slices.DeleteFunc(slices.Clone(domains), func(d libvirt.Domain) bool { return !d.Running })
+	var running []string
+	for _, d := range domains {
+		if d.Running {
+			running = append(running, d.Name)
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	due := map[string]bool{}
 	for range min(len(running), monitorsPerSurvey) {
 		t.turn++
-		due[running[t.turn%len(running)].Name] = true
+		due[running[t.turn%len(running)]] = true
 	}
 	return due
 }

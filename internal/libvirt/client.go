@@ -149,6 +149,9 @@ func (c *Client) connection(ctx context.Context) (*conn, error) {
 	return cn, nil
 }
 
+// Connected reports whether there is a connection that has worked, and has not ended. It does not connect.
+func (c *Client) Connected() bool { return c.working() != nil }
+
 func (c *Client) drop(cn *conn) {
 	c.mu.Lock()
 	if c.conn == cn {

@@ -8,6 +8,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -37,11 +39,37 @@ func (p Pool) Dir() string {
 	return p.Target.Path
 }
 
-// Pools lists the storage pools by name, from the files under the daemon's root.
+// A PoolReader reads the pools from libvirt's files, and again only when those have changed.
 //
 // It does not ask the daemon. A pool whose storage hangs stays locked, and each listing would then take another of the
 // daemon's workers for good.
-func Pools(root *host.Host) ([]Pool, error) {
+type PoolReader struct{ last atomic.Pointer[poolReading] }
+
+type poolReading struct {
+	pools  []Pool
+	stamps []fileStamp
+}
+
+// Read lists the pools under the daemon's root by name.
+func (r *PoolReader) Read(root *host.Host) ([]Pool, error) {
+	var stamps []fileStamp
+	settled := true
+	for _, dir := range PoolDirs { // libvirt replaces a file by renaming another
+		stamp := stampFile(root, dir)
+		// Timestamps are coarse, so a directory that has just changed can change again unseen.
+		stamps, settled = append(stamps, stamp), settled && time.Since(time.Unix(0, stamp.modified)) > time.Second
+	}
+	if last := r.last.Load(); last != nil && slices.Equal(stamps, last.stamps) {
+		return last.pools, nil
+	}
+	pools, err := readPools(root)
+	if err == nil && settled {
+		r.last.Store(&poolReading{pools, stamps})
+	}
+	return pools, err
+}
+
+func readPools(root *host.Host) ([]Pool, error) {
 	byName := map[string]Pool{}
 	for _, dir := range []string{poolDefinitionDir, poolStateDir} { // what is active counts as it was started
 		entries, err := root.ReadDir(dir)

@@ -116,13 +116,14 @@ func TestReadingsFollowARealDaemon(t *testing.T) {
 		n.Virsh("pool-autostart", "images")
 		n.WriteFile("/tmp/net.xml", "<network><name>lan</name><forward mode='bridge'/><bridge name='br0'/></network>")
 		n.Virsh("net-define", "/tmp/net.xml")
+		var reader PoolReader
 		for _, active := range []bool{false, true} {
 			if active {
 				n.Virsh("pool-start", "images")
 				n.Virsh("net-start", "lan")
 				await(Change{Kind: NetworkChanged, Name: "lan", Event: "started"})
 			}
-			pools, err := Pools(c.host)
+			pools, err := reader.Read(c.host)
 			check(t, err)
 			if len(pools) != 1 || pools[0].Active != active || !pools[0].Autostart ||
 				pools[0].Dir() != "/var/lib/libvirt/images" {
