@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"runtime"
 	"strings"
 	"time"
 
@@ -37,9 +36,6 @@ and leaves the Node as it is.`,
 			if faults := content.IsPathSegmentName(n.NodeName); len(faults) > 0 {
 				return fmt.Errorf("the node's name %q %s", n.NodeName, strings.Join(faults, ", and "))
 			}
-			// Waking a second core costs more than a short pass gains from it, and
-			// the compression of a log should take no more than one from the VMs.
-			runtime.GOMAXPROCS(1)
 			var sweep time.Duration
 			if !flags.Given("interval") {
 				sweep = 5 * time.Minute

@@ -156,7 +156,7 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 			return Survey{}, err
 		}
 	}
-	if closes != nil && (stale || len(domains) == 0) {
+	if closes != nil {
 		_ = closes.Add(root, libvirt.LogDir) // libvirt makes it at the first start
 	}
 
