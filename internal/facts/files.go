@@ -24,13 +24,6 @@ func (f *Facts) openFiles() {
 	f.storage.Wake = check.Wake{Mounts: true, Signal: f.guard.Changed()}
 }
 
-// HostFiles returns the host's files, as root sees them.
-func (f *Facts) HostFiles(ctx context.Context) (*reach.View, error) {
-	f.storage.Read(ctx)
-	mounts, err := f.host.Mounts(ctx)
-	return f.guard.View(f.host, mounts, reach.User{Name: "root"}), err
-}
-
 // DaemonFiles returns the files as libvirtd sees them: as root, in its mount namespace. Where no daemon runs, they are
 // the host's. It does not connect.
 func (f *Facts) DaemonFiles(ctx context.Context) (*reach.View, error) {

@@ -11,11 +11,10 @@ import (
 // Config is the part of kubelet's configuration files that the agent needs.
 // Kubelet's flags override it.
 type Config struct {
-	VolumePluginDir              string          `json:"volumePluginDir"`
-	ContainerRuntimeEndpoint     string          `json:"containerRuntimeEndpoint"`
-	ImageServiceEndpoint         string          `json:"imageServiceEndpoint"`
-	EnableControllerAttachDetach *bool           `json:"enableControllerAttachDetach"`
-	FeatureGates                 map[string]bool `json:"featureGates"`
+	VolumePluginDir          string          `json:"volumePluginDir"`
+	ContainerRuntimeEndpoint string          `json:"containerRuntimeEndpoint"`
+	ImageServiceEndpoint     string          `json:"imageServiceEndpoint"`
+	FeatureGates             map[string]bool `json:"featureGates"`
 
 	pluginDirFile string // the file that set VolumePluginDir
 }
