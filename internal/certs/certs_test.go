@@ -12,6 +12,7 @@ import (
 	"math/big"
 	"net"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -88,6 +89,7 @@ func TestTheDaemonsCertificatesAreJudgedWhileItIsAway(t *testing.T) {
 		stopsStart   bool
 	}{
 		"sound":                     {nil, "", "is valid until", false},
+		"pasted, with a mark":       {fixture.Files{certFile: "\ufeff" + strings.ReplaceAll(good.certPEM, "\n", "\r\n  ")}, "", "is valid until", false},
 		"through an intermediate":   {chained.files(), "", "is valid until", false},
 		"two days left of three":    {issue(t, ca, leaf, -1, 2).files(), "", "is valid until", false},
 		"a month left of ten years": {issue(t, ca, leaf, -3650, 30).files(), expiring.Name, "expires on", false},

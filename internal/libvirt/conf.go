@@ -86,7 +86,7 @@ func confTokens(text string) []confToken {
 		var token confToken
 		switch text[0] {
 		case '#':
-			_, text, _ = strings.Cut(text, "\n")
+			text = strings.TrimLeftFunc(text, func(r rune) bool { return r != '\n' && r != '\r' })
 			continue
 		case '"', '\'':
 			quote := text[:1]

@@ -30,10 +30,10 @@ type syntaxError struct {
 }
 
 var (
-	blank     = regexp.MustCompile(`^(?:\s|#.*)*`)
+	blank     = regexp.MustCompile(`^(?:\s|#[^\r\n]*)*`)
 	keyName   = regexp.MustCompile(`^([A-Za-z]\w*)[ \t]*=[ \t]*`)
 	scalar    = regexp.MustCompile(`^(?:([-+]?\d+)|"""((?s:.*?))"""|"([^"\r\n]*)"|'([^'\r\n]*)')`)
-	separator = regexp.MustCompile(`^[ \t]*(?:[\r\n;]|#.*|$)`)
+	separator = regexp.MustCompile(`^[ \t]*(?:[\r\n;]|#[^\r\n]*|$)`)
 	comma     = regexp.MustCompile(`^,`)
 )
 

@@ -1,8 +1,13 @@
 package startup
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
+
+	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/libvirt"
 )
 
 func FuzzAMistakeHasALineAndNeverQuotesAValue(f *testing.F) {
@@ -13,4 +18,23 @@ func FuzzAMistakeHasALineAndNeverQuotesAValue(f *testing.F) {
 			t.Errorf("got %+v", mistake)
 		}
 	})
+}
+
+func TestAnyLineEndingEndsAComment(t *testing.T) {
+	for _, end := range []string{"\n", "\r\n", "\r"} {
+		text := "# a" + end + "b = 1 # c" + end + "d = 2" + end
+		settings, mistake := parse(text)
+		conf, err := libvirt.ReadConf(host.Plain(writeConf(t, text)), "/conf")
+		if len(settings) != 2 || mistake != nil || conf.Int("d", 0) != 2 || err != nil {
+			t.Errorf("%q gives %v, %v and %v, %v", text, settings, mistake, conf, err)
+		}
+	}
+}
+
+func writeConf(t *testing.T, text string) (root string) {
+	root = t.TempDir()
+	if err := os.WriteFile(filepath.Join(root, "conf"), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return root
 }

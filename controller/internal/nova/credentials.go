@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"strings"
@@ -81,7 +82,9 @@ var lineNumber = regexp.MustCompile(`line \d+`)
 
 // withoutValues rewords the errors of the YAML parser, which quote the file.
 func withoutValues(err error) error {
-	if !strings.Contains(err.Error(), "yaml: ") {
+	if errors.Is(err, io.EOF) {
+		return errors.New("clouds.yaml or secure.yaml is empty")
+	} else if !strings.Contains(err.Error(), "yaml: ") {
 		return err
 	}
 	return fmt.Errorf("clouds.yaml or secure.yaml is not valid, at %s", cmp.Or(lineNumber.FindString(err.Error()), "some line"))

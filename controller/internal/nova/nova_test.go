@@ -36,3 +36,11 @@ func TestOverHTTPSAKeystoneThatQuotesTheRequestRevealsNoSecret(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAnEmptyCloudsFileIsCalledThat(t *testing.T) {
+	t.Setenv("OS_CLOUD", "openstack")
+	t.Setenv("OS_CLIENT_CONFIG_FILE", os.DevNull)
+	if _, err := readCredentials(); err == nil || !strings.HasSuffix(err.Error(), "is empty") {
+		t.Errorf("got %v", err)
+	}
+}
