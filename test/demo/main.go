@@ -14,7 +14,12 @@ import (
 
 func main() {
 	var d demo
-	node := lab.NewNode(&d)
+	play(&d)
+	d.end()
+}
+
+func play(t lab.T) {
+	node := lab.NewNode(t)
 	node.StartLibvirtd()
 	g := node.DefineGuest("web")
 	node.Sh("mkdir -p /srv/vms; mv " + g.Disk + " /srv/vms/web.img; chmod 750 /srv/vms")
@@ -24,41 +29,40 @@ func main() {
 	say("This libvirt host is made of namespaces, and vanishes at the end. Someone has moved the disk of its VM.")
 
 	say("1. The VM does not start, and libvirt blames a file whose permissions are fine.")
-	d.show(shell, 1, "virsh start web")
+	show(t, shell, 1, "virsh start web")
 
 	say("2. The agent names the cause and the remedy.")
-	answer := d.show(shell, 1, "virtlet-agent why web")
+	answer := show(t, shell, 1, "virtlet-agent why web")
 
 	say("3. The remedy, as printed.")
 	remedy := regexp.MustCompile("`(setfacl .*?)`").FindStringSubmatch(answer)
 	if remedy == nil {
-		d.Fatalf("the agent has given no command")
+		t.Fatalf("the agent has given no command")
 		return
 	}
-	d.show(shell, 0, remedy[1])
+	show(t, shell, 0, remedy[1])
 
 	say("4. The VM runs.")
-	d.show(shell, 0, "virsh start web")
-	lab.Eventually(&d, "the guest to boot", func() bool { return node.ReadFile(g.Console) == "up" })
-	d.show(shell, 0, "virtlet-agent why web")
-	d.end()
+	show(t, shell, 0, "virsh start web")
+	lab.Eventually(t, "the guest to boot", func() bool { return node.ReadFile(g.Console) == "up" })
+	show(t, shell, 0, "virtlet-agent why web")
 }
 
 func say(text string) { fmt.Printf("\n# %s\n", strings.ReplaceAll(text, "\n", "\n# ")) }
+
+func show(t lab.T, shell *lab.Shell, wantCode int, command string) string {
+	result := shell.Run("sh", "-c", command+" 2>&1")
+	fmt.Println(strings.TrimSpace("$ " + command + "\n" + result.Stdout))
+	if result.Code != wantCode {
+		t.Fatalf("the exit status is %d, not %d", result.Code, wantCode)
+	}
+	return result.Stdout
+}
 
 // demo stands in for a test, as the lab's owner.
 type demo struct {
 	cleanups []func()
 	failed   bool
-}
-
-func (d *demo) show(shell *lab.Shell, wantCode int, command string) string {
-	result := shell.Run("sh", "-c", command+" 2>&1")
-	fmt.Println(strings.TrimSpace("$ " + command + "\n" + result.Stdout))
-	if result.Code != wantCode {
-		d.Fatalf("the exit status is %d, not %d", result.Code, wantCode)
-	}
-	return result.Stdout
 }
 
 func (d *demo) end() {
