@@ -33,7 +33,8 @@ var diskFaults = []*fault{
 		name: "the logs are read-only", shows: statuses{"logs.dirs": lab.Fail, "disk.space": lab.Fail}, upsets: []string{"logs.size"},
 		inject: func(c *campaign) func() {
 			// The kernel refuses to remount a disk that has writers, so a mount covers it.
-			c.Must("mount", "--bind", "-o", "ro", qemuLogs, qemuLogs)
+			// That is made read-only elsewhere, where the agent cannot open a log in between.
+			c.Sh(fmt.Sprintf("mkdir -p /mnt/ro; mount --bind -o ro %[1]s /mnt/ro; mount --bind /mnt/ro %[1]s; umount --lazy /mnt/ro", qemuLogs))
 			return func() { c.Must("umount", "--lazy", qemuLogs) }
 		},
 	},
