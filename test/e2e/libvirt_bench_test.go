@@ -25,7 +25,7 @@ func BenchmarkCheckWithDomains(b *testing.B) {
 		} else if batch < 10 {
 			continue
 		}
-		r.sh.Agent("check", "--profile=libvirt").Want(b, "vms.disks", lab.OK, "", fmt.Sprint(200*batch+1))
+		r.sh.Agent("check", "--profile=libvirt").Want(b, "vms.disks", lab.OK, "", fmt.Sprint(100*batch+1))
 		added := timeCommands(b, r.sh, 30, check)[0].wall - empty.wall
 		b.ReportMetric(added, fmt.Sprintf("%d-add-ms", 100*batch))
 		b.ReportMetric(added/virsh.wall, fmt.Sprintf("%d-add/virsh", 100*batch))
