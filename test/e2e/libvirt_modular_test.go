@@ -42,9 +42,7 @@ func TestModularDaemons(t *testing.T) {
 		m.RestartSecret()
 		agent.Await("the secret to be defined again", hasKey)
 		agent.Await("libvirt.ceph to pass", is(lab.OK))
-		if got := metric("virtlet_agent_libvirt_reconnects_total"); got != "1" {
-			t.Errorf("%q reconnects, want 1", got)
-		}
+		agent.Await("the next probe to count one reconnect", func() bool { return metric("virtlet_agent_libvirt_reconnects_total") == "1" })
 	})
 
 	t.Run("a locked domain only warns", func(t *testing.T) {
