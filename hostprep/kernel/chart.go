@@ -63,7 +63,7 @@ func inspectChart(ctx context.Context, e *env.Env, daemonSeen *bool) check.Resul
 	*daemonSeen = *daemonSeen || running
 
 	var findings []check.Result
-	total, err := meminfo(e.Host, "HugePages_Total")
+	total, err := e.Host.Meminfo("HugePages_Total")
 	if err != nil {
 		return check.CannotLook(err)
 	}

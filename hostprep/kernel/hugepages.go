@@ -157,16 +157,8 @@ func readPools(h *host.Host) ([]pool, error) {
 }
 
 func defaultPageSize(h *host.Host) (pageSize, error) {
-	size, err := meminfo(h, "Hugepagesize")
+	size, err := h.Meminfo("Hugepagesize")
 	return parsePageSize(size), err
-}
-
-// meminfo returns one value of /proc/meminfo, or "" if the kernel has none of that name.
-func meminfo(h *host.Host, name string) (string, error) {
-	info, err := h.ReadAttribute("/proc/meminfo")
-	_, rest, _ := strings.Cut(info, name+":")
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value), err
 }
 
 // askedAtBoot follows the kernel: a count belongs to the size named before it,

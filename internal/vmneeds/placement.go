@@ -136,9 +136,8 @@ func (s *survey) needHugepages(vm definition.VM) bool {
 func kibText(kib uint) string { return strings.Replace(space.Size(uint64(kib)<<10), ".0 ", " ", 1) }
 
 func (s *survey) usualPageKiB() (size uint) {
-	info, _ := s.Host.ReadAttribute("/proc/meminfo") // without the line, the kernel has no hugepages
-	_, rest, _ := strings.Cut(info, "Hugepagesize:")
-	_, _ = fmt.Sscan(rest, &size)
+	text, _ := s.Host.Meminfo("Hugepagesize") // without the line, the kernel has no hugepages
+	_, _ = fmt.Sscan(text, &size)
 	return size
 }
 
