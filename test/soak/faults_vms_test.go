@@ -16,6 +16,8 @@ type vmFault struct {
 	silenced bool
 	// slow leaves it to the long campaign. Other tests have it too.
 	slow bool
+	// swept leaves it to the short campaign: nothing announces it, and with the defaults a sweep takes 5 minutes to come.
+	swept bool
 }
 
 // scripts makes a fault of two shell scripts.
@@ -110,6 +112,19 @@ var vmFaults = []vmFault{
 	{
 		name: "a console's certificates are missing", check: "certs.qemu", status: lab.Warn,
 		inject: scripts(`echo 'vnc_tls_x509_cert_dir = "/no/pki"' >>/etc/libvirt/qemu.conf`, "sed -i /no.pki/d /etc/libvirt/qemu.conf"),
+	},
+	{
+		name: "migrations are awaited at another host's address", check: "migration.address", status: lab.Warn,
+		inject: scripts(`echo 'migration_address = "192.0.2.9"' >>/etc/libvirt/qemu.conf`, "sed -i /migration_address/d /etc/libvirt/qemu.conf"),
+	},
+	{
+		name: "a guest's QEMU is at its limit of open files", check: "limits.files", status: lab.Warn, swept: true,
+		inject: func(c *gateCampaign) func() {
+			// Without CAP_SYS_RESOURCE, only its own user may change a process's limits.
+			prlimit := fmt.Sprint("setpriv --reuid libvirt-qemu --regid libvirt-qemu --clear-groups prlimit --pid ", c.bystanders.guest.PID)
+			c.Sh(fmt.Sprintf("%s --nofile=$(($(ls /proc/%d/fd | wc -l) + 1)):", prlimit, c.bystanders.guest.PID))
+			return func() { c.Sh(prlimit + " --nofile=1024:") }
+		},
 	},
 	{
 		name: "libvirtd.conf has a typo", check: "libvirt.restart", status: lab.Warn,

@@ -40,7 +40,7 @@ func TestTheGateFollowsWhatARealStartSays(t *testing.T) {
 			if *duration > 0 && time.Since(c.began) >= *duration {
 				return
 			}
-			if f := vmFaults[i]; *duration > 0 || !f.slow {
+			if f := vmFaults[i]; *duration > 0 && !f.swept || *duration == 0 && !f.slow {
 				c.play(f)
 			}
 			if *duration > 0 {
@@ -77,7 +77,8 @@ func newGateCampaign(t *testing.T) *gateCampaign {
 
 	c.WriteFile("/etc/virtlet-agent/config.yaml", gateFile)
 	args := []string{
-		"--profile=libvirt", "--canary", "--skip=kernel,kvm,net.vhost,limits", // those describe the real machine
+		"--profile=libvirt", "--canary",
+		"--skip=kernel,kvm,net.vhost,limits.aio,limits.processes,limits.inotify,limits.memory,limits.clock", // the real machine's
 		"--node-name", lab.NodeName, "--kubeconfig", c.api.ServiceAccountKubeconfig("kube-system", "virtlet-agent"),
 	}
 	if *duration == 0 { // it shares the machine with the other tests, and has no time to wait for a sweep
