@@ -3,14 +3,13 @@ package fleet
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/kube"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/nodeapi"
 )
 
@@ -53,7 +52,7 @@ func (s Status) Faults() []kube.Condition {
 }
 
 // wholeNumber does not match the digits in a name such as eth0.
-var wholeNumber = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\b\d+\b`) })
+var wholeNumber = lazy.Regexp(`\b\d+\b`)
 
 // FaultCauses groups the messages that differ only in numbers, such as a PID. Where one reason has many
 // messages, as when each names its host, the rare ones share a cause. Only such a cause has a title.

@@ -7,15 +7,14 @@ import (
 	"fmt"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kernellog"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 )
@@ -67,9 +66,7 @@ var (
 )
 
 // vmProfile matches the name of the profile that libvirt loads when a VM starts.
-var vmProfile = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^libvirt-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-})
+var vmProfile = lazy.Regexp(`^libvirt-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 func securityModules(e *env.Env) *check.Check {
 	return &check.Check{

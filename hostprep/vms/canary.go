@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"virtlet-agent/internal/check"
@@ -207,11 +208,13 @@ func startFailure(m machine, err error) check.Result {
 	return check.CannotLook(fmt.Errorf("start %s: %w", canaryName, err))
 }
 
-var perStart = regexp.MustCompile(`\d+(-` + canaryName[:20] + `)|(process )\d+`)
+var perStart = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`\d+(-` + canaryName[:20] + `)|(process )\d+`)
+})
 
 // steady puts libvirt's error on one line, without the numbers that differ from start to start.
 func steady(message string) string {
-	return perStart.ReplaceAllString(daemonlog.Clean(strings.ReplaceAll(message, "\n", " ")), "${2}N$1")
+	return perStart().ReplaceAllString(daemonlog.Clean(strings.ReplaceAll(message, "\n", " ")), "${2}N$1")
 }
 
 func boot(

@@ -4,13 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"regexp"
 	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"unicode"
+
+	"virtlet-agent/internal/lazy"
 )
 
 func (s *Set) inspectRules(d *document) (problems []Problem) {
@@ -76,7 +76,7 @@ func (s *Set) regexpFault(r rule, re *pattern) string {
 	return ""
 }
 
-var templateReference = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\$(\$|\w+|\{\w+\})`) })
+var templateReference = lazy.Regexp(`\$(\$|\w+|\{\w+\})`)
 
 func urlFault(r rule, re *pattern) string {
 	if r.URL == "" {

@@ -11,11 +11,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"time"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/reach"
 )
 
@@ -83,7 +83,7 @@ func examine(ctx context.Context, files *reach.View, c credentials, warnBelow fl
 func (x *examiner) add(fatal bool, r check.Result) { x.faults = append(x.faults, fault{r, fatal}) }
 
 // GnuTLS, which libvirt and QEMU use, finds a block wherever it begins.
-var indentation = regexp.MustCompile(`(?m)^[\x{feff} \t]+`)
+var indentation = lazy.Regexp(`(?m)^[\x{feff} \t]+`)
 
 // blocks returns the PEM blocks of a file, and false if it could not be read.
 func (x *examiner) blocks(ctx context.Context, file string, optional bool) (blocks []*pem.Block, read bool) {
@@ -92,7 +92,7 @@ func (x *examiner) blocks(ctx context.Context, file string, optional bool) (bloc
 	})
 	switch o := reach.AsObstacle(err); {
 	case err == nil:
-		for block, rest := pem.Decode(indentation.ReplaceAll(data, nil)); block != nil; block, rest = pem.Decode(rest) {
+		for block, rest := pem.Decode(indentation().ReplaceAll(data, nil)); block != nil; block, rest = pem.Decode(rest) {
 			blocks = append(blocks, block)
 		}
 	case o == nil || o.Kind == reach.Hung:

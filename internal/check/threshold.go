@@ -3,12 +3,13 @@ package check
 import (
 	"context"
 	"errors"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"virtlet-agent/internal/lazy"
 )
 
 // A Threshold is a limit of one check's, which the configuration file can change.
@@ -36,11 +37,11 @@ func Percent(text string) (float64, error) {
 }
 
 // To Kubernetes, 50m is a twentieth of a byte, and 1e999999999 takes minutes to read.
-var notASize = regexp.MustCompile(`[mnu]|[eE](-|\+?\d{3})`)
+var notASize = lazy.Regexp(`[mnu]|[eE](-|\+?\d{3})`)
 
 // Bytes reads a size such as 1Gi.
 func Bytes(text string) (float64, error) {
-	if !notASize.MatchString(text) {
+	if !notASize().MatchString(text) {
 		if size, err := resource.ParseQuantity(text); err == nil && size.Sign() >= 0 {
 			return size.AsApproximateFloat64(), nil
 		}

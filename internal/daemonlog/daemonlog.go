@@ -5,12 +5,12 @@ import (
 	"context"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/profile"
@@ -126,9 +126,9 @@ func PodLog(h *host.Host, p *profile.Profile) (newest string) {
 const TimeLayout = "2006-01-02 15:04:05.000-0700"
 
 var (
-	libvirtLine = regexp.MustCompile(`^(\d{4}-\S+ [\d:.]+\+0000): \d+: (error|info) : (?:(\w+):\d+ : )?(.*)`)
+	libvirtLine = lazy.Regexp(`^(\d{4}-\S+ [\d:.]+\+0000): \d+: (error|info) : (?:(\w+):\d+ : )?(.*)`)
 	// Before its log is set up the daemon prints errors bare, as its start script does.
-	bareError = regexp.MustCompile(`^(?:libvirt: .*?error : |ERROR:? +)(.*)`)
+	bareError = lazy.Regexp(`^(?:libvirt: .*?error : |ERROR:? +)(.*)`)
 )
 
 // early stands for the function of a bare error.
@@ -145,10 +145,10 @@ func parse(text, source string) (entries []Entry) {
 }
 
 func parseLine(line string) (Entry, bool) {
-	if m := bareError.FindStringSubmatch(line); m != nil {
+	if m := bareError().FindStringSubmatch(line); m != nil {
 		return Entry{Function: early, Message: Clean(m[1])}, true
 	}
-	m := libvirtLine.FindStringSubmatch(line)
+	m := libvirtLine().FindStringSubmatch(line)
 	switch {
 	case m == nil:
 		return Entry{}, false
@@ -160,7 +160,7 @@ func parseLine(line string) (Entry, bool) {
 }
 
 // fatalFunctions report the errors after which the daemon exits. It logs many harmless ones as it starts.
-var fatalFunctions = regexp.MustCompile(
+var fatalFunctions = lazy.Regexp(
 	`^(main|daemon(Setup|UnixSocket|Init)|virStateInitialize|virNetSocketNewListen|virNetTLS(Context|Cert|Config)(Check|Load|New|Sanity)|` +
 		`virGet(User|Group)ID|virPidFileAcquire|virSystemdActivation|virNetServerAddService|virDriverLoadModule|virModuleLoad)`)
 
@@ -168,7 +168,7 @@ var fatalFunctions = regexp.MustCompile(
 func Fatal(entries []Entry) (Entry, bool) {
 	const lastFew = 4
 	for _, e := range entries[max(0, len(entries)-lastFew):] {
-		if fatalFunctions.MatchString(e.Function) {
+		if fatalFunctions().MatchString(e.Function) {
 			return e, true
 		}
 	}

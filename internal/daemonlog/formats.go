@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"regexp"
 	"strings"
 	"time"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/lazy"
 )
 
 const journalTimeout = 5 * time.Second
@@ -56,7 +56,7 @@ func parseJournal(output []byte) (entries []Entry) {
 	return entries
 }
 
-var criPrefix = regexp.MustCompile(`^\S+ std(?:out|err) [FP] `)
+var criPrefix = lazy.Regexp(`^\S+ std(?:out|err) [FP] `)
 
 // Unwrap takes a line out of what a container runtime has put around it.
 func Unwrap(line string) string {
@@ -66,18 +66,18 @@ func Unwrap(line string) string {
 	if strings.HasPrefix(line, `{"log":`) && json.Unmarshal([]byte(line), &docker) == nil {
 		return docker.Log
 	}
-	return line[len(criPrefix.FindString(line)):]
+	return line[len(criPrefix().FindString(line)):]
 }
 
 var (
 	// A failed program's environment and QEMU's clock only get in the way.
-	clutter = regexp.MustCompile(`\b(?:LC_ALL|PATH|HOME|USER|LOGNAME|TMPDIR|LD_\w+)=\S* |\d{4}-\d\d-\d\dT[\d:.]+Z |internal error: `)
-	secrets = regexp.MustCompile(`(?i)((?:\b(?:passw(?:or)?d|secret|token|key|data|cookie|signature)"?[=:]))(?:"[^"]*"|'[^']*'|[^\s,&:]+)`)
-	logins  = regexp.MustCompile(`://[^/\s@]*@`)
+	clutter = lazy.Regexp(`\b(?:LC_ALL|PATH|HOME|USER|LOGNAME|TMPDIR|LD_\w+)=\S* |\d{4}-\d\d-\d\dT[\d:.]+Z |internal error: `)
+	secrets = lazy.Regexp(`(?i)((?:\b(?:passw(?:or)?d|secret|token|key|data|cookie|signature)"?[=:]))(?:"[^"]*"|'[^']*'|[^\s,&:]+)`)
+	logins  = lazy.Regexp(`://[^/\s@]*@`)
 )
 
 // Clean returns the first line of an error of libvirt's or QEMU's, without anything that looks like a secret.
 func Clean(message string) string {
-	message, _, _ = strings.Cut(clutter.ReplaceAllString(message, ""), "\n")
-	return strings.TrimSpace(logins.ReplaceAllString(secrets.ReplaceAllString(message, "$1***"), "://***@"))
+	message, _, _ = strings.Cut(clutter().ReplaceAllString(message, ""), "\n")
+	return strings.TrimSpace(logins().ReplaceAllString(secrets().ReplaceAllString(message, "$1***"), "://***@"))
 }

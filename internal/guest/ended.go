@@ -3,7 +3,6 @@ package guest
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"virtlet-agent/internal/daemonlog"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/kernellog"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/profile"
@@ -69,10 +69,10 @@ func (x Examiner) Ended(ctx context.Context, vm VM, run Run, pid int) *Trouble {
 }
 
 // QEMU repeats the whole option that it has failed on.
-var repeatedOption = regexp.MustCompile(`^\S+: -\w+ \{.*\}: `)
+var repeatedOption = lazy.Regexp(`^\S+: -\w+ \{.*\}: `)
 
 func (x Examiner) failedStart(ctx context.Context, t *Trouble, run Run) {
-	cause := repeatedOption.ReplaceAllString(run.Error(), "")
+	cause := repeatedOption().ReplaceAllString(run.Error(), "")
 	if cause == "" {
 		if logged, ok := startError(daemonlog.Errors(ctx, x.Host, x.Profile), t.VM, run.End); ok {
 			cause, t.At = logged.Message, cmp.Or(t.At, logged.At)

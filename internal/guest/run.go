@@ -3,12 +3,12 @@ package guest
 import (
 	"io/fs"
 	"path"
-	"regexp"
 	"strings"
 	"time"
 
 	"virtlet-agent/internal/daemonlog"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/libvirt"
 )
 
@@ -52,10 +52,10 @@ func Runs(root *host.Host, name string) ([]Run, error) {
 }
 
 var (
-	libvirtEntry = regexp.MustCompile(`(\d{4}-\d\d-\d\d [\d:.]+\+0000): (.*)`)
-	domainHome   = regexp.MustCompile(`/domain-(\d+)-`)
+	libvirtEntry = lazy.Regexp(`(\d{4}-\d\d-\d\d [\d:.]+\+0000): (.*)`)
+	domainHome   = lazy.Regexp(`/domain-(\d+)-`)
 	// libvirt's own debugging, and remarks that QEMU makes at every start.
-	chatter = regexp.MustCompile(`^\d+: (debug|info) :|^char device redirected|warning: (host|TCG) doesn't support`)
+	chatter = lazy.Regexp(`^\d+: (debug|info) :|^char device redirected|warning: (host|TCG) doesn't support`)
 )
 
 func parseRuns(text string) (runs []Run) {
@@ -64,7 +64,7 @@ func parseRuns(text string) (runs []Run) {
 	inCommand := strings.HasPrefix(text, "-")
 	for line := range strings.Lines(strings.ReplaceAll(text, "\x00", "")) {
 		line = strings.TrimSuffix(line, "\n")
-		if m := libvirtEntry.FindStringSubmatch(line); m != nil {
+		if m := libvirtEntry().FindStringSubmatch(line); m != nil {
 			at, _ := time.Parse(daemonlog.TimeLayout, m[1])
 			inCommand = strings.HasPrefix(m[2], "starting up") || strings.HasPrefix(m[2], "Starting external device")
 			if reason, ended := strings.CutPrefix(m[2], "shutting down, reason="); ended {
@@ -78,9 +78,9 @@ func parseRuns(text string) (runs []Run) {
 		if continues := strings.HasSuffix(line, ` \`); inCommand || continues {
 			run.noteArgument(strings.TrimSuffix(line, ` \`))
 			inCommand = continues
-		} else if line = daemonlog.Clean(line); line != "" && !chatter.MatchString(line) {
+		} else if line = daemonlog.Clean(line); line != "" && !chatter().MatchString(line) {
 			// Where libvirt gives a guest up, it notes the end first, and then sends the signal.
-			if run.Start.IsZero() && len(runs) > 0 && signal.MatchString(line) {
+			if run.Start.IsZero() && len(runs) > 0 && signal().MatchString(line) {
 				runs[len(runs)-1].noteOutput(line)
 			} else {
 				run.noteOutput(line)
@@ -96,7 +96,7 @@ func parseRuns(text string) (runs []Run) {
 func (r *Run) noteArgument(line string) {
 	if uuid, ok := strings.CutPrefix(line, "-uuid "); ok {
 		r.UUID = uuid
-	} else if m := domainHome.FindStringSubmatch(line); m != nil && r.ID == "" {
+	} else if m := domainHome().FindStringSubmatch(line); m != nil && r.ID == "" {
 		r.ID = m[1]
 	} else if name, value, _ := strings.Cut(line, "="); strings.HasPrefix(name, "VIRTLET_") && r.variables != nil {
 		r.variables[name] = value
@@ -105,12 +105,12 @@ func (r *Run) noteArgument(line string) {
 }
 
 var (
-	kvmError = regexp.MustCompile(`^KVM(: entry failed| internal error)|^error: kvm run failed`)
-	signal   = regexp.MustCompile(`terminating on signal (\d+)(?: from pid \d+ \((.*)\))?`)
+	kvmError = lazy.Regexp(`^KVM(: entry failed| internal error)|^error: kvm run failed`)
+	signal   = lazy.Regexp(`terminating on signal (\d+)(?: from pid \d+ \((.*)\))?`)
 )
 
 func (r *Run) noteOutput(line string) {
-	if len(r.Said) > 0 && kvmError.MatchString(r.last()) && !signal.MatchString(line) && !kvmError.MatchString(line) {
+	if len(r.Said) > 0 && kvmError().MatchString(r.last()) && !signal().MatchString(line) && !kvmError().MatchString(line) {
 		return // the guest's registers follow, which are its owner's business
 	}
 	r.Said = append(r.Said[max(0, len(r.Said)-saidLimit+1):], line)
@@ -129,11 +129,11 @@ func (r Run) last() string {
 // Error returns the line in which QEMU says why it gave up, or "". Its hints follow such a line, and have no prefix.
 func (r Run) Error() string {
 	for i := len(r.Said) - 1; i >= 0; i-- {
-		if line := r.Said[i]; strings.Contains(line, ": ") && !strings.Contains(line, "warning: ") && !signal.MatchString(line) {
+		if line := r.Said[i]; strings.Contains(line, ": ") && !strings.Contains(line, "warning: ") && !signal().MatchString(line) {
 			return line
 		}
 	}
-	if line := r.last(); !strings.Contains(line, "warning: ") && !signal.MatchString(line) {
+	if line := r.last(); !strings.Contains(line, "warning: ") && !signal().MatchString(line) {
 		return line
 	}
 	return ""
@@ -141,7 +141,7 @@ func (r Run) Error() string {
 
 // signalled reports whether a signal asked QEMU to exit, and names the sender unless that is libvirt or unknown.
 func (r Run) signalled() (asked bool, stranger string) {
-	m := signal.FindStringSubmatch(r.last())
+	m := signal().FindStringSubmatch(r.last())
 	if m == nil {
 		return false, ""
 	}

@@ -100,7 +100,7 @@ func pausedOtherwise(root *host.Host, vm VM, reason string) *Trouble {
 			WithRemedy("read the daemon's log, then run %s", resume(vm))
 	case "unknown", "paused": // QEMU gives no reason when KVM fails
 		runs, _ := Runs(root, vm.Name)
-		if len(runs) == 0 || !kvmError.MatchString(runs[len(runs)-1].last()) {
+		if len(runs) == 0 || !kvmError().MatchString(runs[len(runs)-1].last()) {
 			return nil
 		}
 		t.Result = pausedOnError.Found("is paused on an error of KVM: %s", runs[len(runs)-1].last()).

@@ -5,12 +5,11 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/lazy"
 )
 
 // unitDirs are where systemd looks for units. The first that has a file wins.
@@ -83,7 +82,7 @@ func (k *Kubelet) unitCommand() ([]string, error) {
 	return words, nil
 }
 
-var unitWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?:'[^']*'|"[^"]*"|[^\s'"])+`) })
+var unitWord = lazy.Regexp(`(?:'[^']*'|"[^"]*"|[^\s'"])+`)
 
 // joinContinued drops comments, and joins each line that ends in a backslash to the next.
 func joinContinued(unit string) string {

@@ -17,6 +17,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/stall"
 )
 
@@ -120,14 +121,14 @@ func whyNotStarted(err error) string {
 }
 
 // inlineOption matches, for each interpreter, the option after which it runs no script file.
-var inlineOption = map[string]*regexp.Regexp{
+var inlineOption = map[string]func() *regexp.Regexp{
 	"sh": shellInline, "bash": shellInline, "dash": shellInline,
-	"python": regexp.MustCompile(`^-[BEISbsu]*[cm]`),
-	"perl":   regexp.MustCompile(`^-[Talnpw]*[eE]`),
-	"ruby":   regexp.MustCompile(`^-[alnpw]*e`),
+	"python": lazy.Regexp(`^-[BEISbsu]*[cm]`),
+	"perl":   lazy.Regexp(`^-[Talnpw]*[eE]`),
+	"ruby":   lazy.Regexp(`^-[alnpw]*e`),
 }
 
-var shellInline = regexp.MustCompile(`^-[a-z]*c[a-z]*$`)
+var shellInline = lazy.Regexp(`^-[a-z]*c[a-z]*$`)
 
 // executed returns the files whose content a command runs: its program and, for env or an interpreter, what that
 // runs. The arguments after a script are the script's own.
@@ -139,7 +140,7 @@ func executed(command []string) (files []string) {
 	inline, interprets := inlineOption[name]
 	for i, arg := range command[1:] {
 		switch {
-		case interprets && inline.MatchString(arg):
+		case interprets && inline().MatchString(arg):
 			return files
 		case strings.HasPrefix(arg, "-"), name == "env" && command[i] == "-u":
 		case name == "env" && !strings.Contains(arg, "="):

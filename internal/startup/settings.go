@@ -7,13 +7,13 @@ import (
 	"io/fs"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/daemonlog"
+	"virtlet-agent/internal/lazy"
 	"virtlet-agent/internal/libvirt"
 )
 
@@ -84,12 +84,12 @@ func (s *survey) needs(key, file string, dir bool) {
 }
 
 // remoteAccounts matches an nsswitch.conf under which the files do not have every account.
-var remoteAccounts = regexp.MustCompile(`(?m)^(passwd|group):.*\b(sss|ldap|nis|winbind|altfiles|extrausers|usrfiles)\b`)
+var remoteAccounts = lazy.Regexp(`(?m)^(passwd|group):.*\b(sss|ldap|nis|winbind|altfiles|extrausers|usrfiles)\b`)
 
 func (s *survey) needsAccount(key, kind, database string) {
 	name := s.conf.String(key, "")
 	switches, _ := s.Root.ReadFile("/etc/nsswitch.conf", fileLimit) // without it, only the files count
-	if strings.Trim(name, "+0123456789") == "" || remoteAccounts.Match(switches) {
+	if strings.Trim(name, "+0123456789") == "" || remoteAccounts().Match(switches) {
 		return
 	}
 	if accounts, err := s.Root.ReadFile(database, 16*fileLimit); err == nil && !strings.Contains("\n"+string(accounts), "\n"+name+":") {

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"virtlet-agent/internal/lazy"
 )
 
 type valueKind int
@@ -30,11 +32,11 @@ type syntaxError struct {
 }
 
 var (
-	blank     = regexp.MustCompile(`^(?:\s|#[^\r\n]*)*`)
-	keyName   = regexp.MustCompile(`^([A-Za-z]\w*)[ \t]*=[ \t]*`)
-	scalar    = regexp.MustCompile(`^(?:([-+]?\d+)|"""((?s:.*?))"""|"([^"\r\n]*)"|'([^'\r\n]*)')`)
-	separator = regexp.MustCompile(`^[ \t]*(?:[\r\n;]|#[^\r\n]*|$)`)
-	comma     = regexp.MustCompile(`^,`)
+	blank     = lazy.Regexp(`^(?:\s|#[^\r\n]*)*`)
+	keyName   = lazy.Regexp(`^([A-Za-z]\w*)[ \t]*=[ \t]*`)
+	scalar    = lazy.Regexp(`^(?:([-+]?\d+)|"""((?s:.*?))"""|"([^"\r\n]*)"|'([^'\r\n]*)')`)
+	separator = lazy.Regexp(`^[ \t]*(?:[\r\n;]|#[^\r\n]*|$)`)
+	comma     = lazy.Regexp(`^,`)
 )
 
 type parser struct {
@@ -53,9 +55,9 @@ func (p *parser) take(pattern *regexp.Regexp) []string {
 // parse is as strict as libvirt, where libvirt.ReadConf is lenient. It returns the settings before a mistake.
 func parse(content string) (settings []setting, _ *syntaxError) {
 	p := &parser{rest: content, line: 1}
-	for p.take(blank); p.rest != ""; p.take(blank) {
+	for p.take(blank()); p.rest != ""; p.take(blank()) {
 		s := setting{line: p.line}
-		key := p.take(keyName)
+		key := p.take(keyName())
 		if key == nil {
 			return settings, &syntaxError{s.line, "this is not of the form name = value"}
 		}
@@ -63,7 +65,7 @@ func parse(content string) (settings []setting, _ *syntaxError) {
 		if !p.value(&s) {
 			return settings, &syntaxError{s.line, "the value of " + s.key + " is no number, quoted string or list"}
 		}
-		if p.take(separator) == nil {
+		if p.take(separator()) == nil {
 			return settings, &syntaxError{p.line, "something follows the value of " + s.key}
 		}
 		settings = append(settings, s)
@@ -72,7 +74,7 @@ func parse(content string) (settings []setting, _ *syntaxError) {
 }
 
 func (p *parser) value(s *setting) bool {
-	if m := p.take(scalar); m != nil {
+	if m := p.take(scalar()); m != nil {
 		s.kind, s.values = text, append(s.values, strings.Join(m[1:], ""))
 		if m[1] != "" {
 			s.kind = number
@@ -84,7 +86,7 @@ func (p *parser) value(s *setting) bool {
 		return false
 	}
 	for {
-		p.take(blank)
+		p.take(blank())
 		if rest, closed := strings.CutPrefix(p.rest, "]"); closed {
 			p.rest, s.kind = rest, list
 			return true
@@ -92,8 +94,8 @@ func (p *parser) value(s *setting) bool {
 		if !more || strings.HasPrefix(p.rest, "[") || !p.value(s) {
 			return false
 		}
-		p.take(blank)
-		more = p.take(comma) != nil
+		p.take(blank())
+		more = p.take(comma()) != nil
 	}
 }
 
