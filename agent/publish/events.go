@@ -27,6 +27,9 @@ const (
 	firstRepeat  = 10 * time.Second
 	lastRepeat   = 30 * time.Minute
 	repeatWindow = time.Hour
+
+	// conditionFirst keeps a check's Event from competing with the write that closes the node.
+	conditionFirst = 100 * time.Millisecond
 )
 
 // A recorder keeps one Event for each check and reason, and counts repeats in
@@ -171,6 +174,9 @@ func (r *recorder) next() (first *series, due time.Time) {
 	defer r.mu.Unlock()
 	for _, s := range r.series {
 		at := s.pending.First.Time
+		if !strings.HasPrefix(s.check, guestPrefix) {
+			at = at.Add(conditionFirst)
+		}
 		if s.notBefore.After(at) {
 			at = s.notBefore
 		}

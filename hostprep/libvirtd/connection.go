@@ -13,8 +13,8 @@ import (
 )
 
 // probePeriod and two default deadlines come to less than the 15 s within which a wedged daemon is reported.
-// Death needs no probe: the connection ends.
-const probePeriod = 7 * time.Second
+// It divides the default interval. Death needs no probe: the connection ends.
+const probePeriod = 7500 * time.Millisecond
 
 var (
 	socketAbsent = check.Reason{
@@ -103,14 +103,14 @@ func probe(ctx context.Context, e *env.Env) check.Result {
 		return diagnose(ctx, e, err)
 	}
 
-	count := map[string]int{}
-	for _, d := range answer.Domains {
-		count[d.State]++
+	total := 0
+	for _, n := range answer.InState {
+		total += n
 	}
 	r := check.OK("libvirt %s answers at %s; domains: %d, running: %d",
-		answer.Version, answer.Socket, len(answer.Domains), count["running"])
+		answer.Version, answer.Socket, total, answer.InState["running"])
 	for _, state := range libvirt.States {
-		r = r.With(domainsGauge.At(float64(count[state]), state))
+		r = r.With(domainsGauge.At(float64(answer.InState[state]), state))
 	}
 	return check.Merge(r, stuckDomains(afterWait, e.Host, answer)...)
 }

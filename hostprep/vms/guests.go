@@ -11,7 +11,7 @@ import (
 )
 
 // monitorPeriod is that of libvirt.connection, so that the two can share a pass. No event tells of a monitor that hangs.
-const monitorPeriod = 7 * time.Second
+const monitorPeriod = 7500 * time.Millisecond
 
 var (
 	hungAfter = &check.Threshold{

@@ -93,14 +93,16 @@ func (e *Engine) Run(ctx context.Context, pass Pass) []Result {
 		}
 	}
 
-	results := make([]Result, len(e.slots))
+	results, started := make([]Result, len(p.done)), 0
 	var wg sync.WaitGroup
-	for i, s := range e.slots {
+	for _, s := range e.slots {
 		if done, ok := p.done[s.check.ID]; ok {
+			result := &results[started]
+			started++
 			wg.Go(func() {
 				defer close(done)
 				if r := e.runSlot(ctx, p, s); !s.supporting {
-					results[i] = r
+					*result = r
 				}
 			})
 		}

@@ -20,10 +20,11 @@ type libvirtFacts struct {
 	Libvirt     *libvirt.Client
 	unsubscribe context.CancelFunc
 
-	daemon   signalledFact
-	domains  libvirtReading[[]libvirt.Domain]
-	pools    libvirt.PoolReader
-	networks libvirtReading[[]libvirt.Network]
+	daemon      signalledFact
+	domains     libvirtReading[[]libvirt.Domain]
+	pools       libvirt.PoolReader
+	poolsOfPass memo.Key[[]libvirt.Pool]
+	networks    libvirtReading[[]libvirt.Network]
 
 	lastQEMUUser atomic.Pointer[User]
 }
@@ -140,10 +141,12 @@ var poolFiles = &check.Fact{Wake: check.Wake{Paths: check.Paths(libvirt.PoolDirs
 func (f *Facts) Pools(ctx context.Context) ([]libvirt.Pool, error) {
 	daemonStart.Read(ctx)
 	poolFiles.Read(ctx)
-	if daemons, _ := f.connectedDaemons(ctx); len(daemons) == 1 {
-		return f.pools.Read(daemons[0].Files(f.host))
-	}
-	return f.pools.Read(f.host)
+	return f.poolsOfPass.Get(ctx, func() ([]libvirt.Pool, error) {
+		if daemons, _ := f.connectedDaemons(ctx); len(daemons) == 1 {
+			return f.pools.Read(daemons[0].Files(f.host))
+		}
+		return f.pools.Read(f.host)
+	})
 }
 
 // Networks returns libvirt's networks.

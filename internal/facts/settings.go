@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
@@ -13,6 +14,8 @@ var scriptFact = &check.Fact{Wake: check.Wake{Paths: check.Paths(settings.Script
 
 type settingsFacts struct {
 	script    memo.Key[settings.Script]
+	kept      host.Kept[settings.Script]
+	resolved  memo.Key[settings.Settings]
 	mapped    *settings.Mapped
 	mappedErr error
 }
@@ -42,8 +45,10 @@ func (f *Facts) MappingsError() error { return f.mappedErr }
 func (f *Facts) Script(ctx context.Context) (settings.Script, error) {
 	scriptFact.Read(ctx)
 	return f.script.Get(ctx, func() (settings.Script, error) {
-		data, err := f.host.ReadFile(settings.ScriptPath, settings.ScriptLimit)
-		return settings.ParseScript(data), err
+		return f.kept.Get(f.host, []string{settings.ScriptPath}, func() (settings.Script, error) {
+			data, err := f.host.ReadFile(settings.ScriptPath, settings.ScriptLimit)
+			return settings.ParseScript(data), err
+		})
 	})
 }
 
@@ -61,5 +66,6 @@ func (f *Facts) Settings(ctx context.Context) settings.Settings {
 		return s
 	}
 	script, _ := f.Script(ctx)
-	return settings.Resolve(script.Values, environment)
+	s, _ := f.resolved.Get(ctx, func() (settings.Settings, error) { return settings.Resolve(script.Values, environment), nil })
+	return s
 }

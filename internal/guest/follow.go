@@ -48,7 +48,8 @@ func (t *Tracker) receive(ctx context.Context, change libvirt.Change) {
 			r.vm, r.definition = VM{Name: change.Name, UUID: change.UUID}, nil
 		}
 		vm, shutdownBy = r.vm, r.shutdownBy
-		r.changes++
+		t.events++
+		r.changedAt = t.events
 		t.note(r, change)
 	})
 	switch {

@@ -24,6 +24,11 @@ var longCommands = []string{"save", "dump", "snapshot", "from snapshot", "migrat
 
 // Running returns what is wrong with a domain that has a QEMU, or nil. root is the daemon's.
 func (x Examiner) Running(ctx context.Context, root *host.Host, vm VM, d libvirt.Domain, hungAfter time.Duration) (*Trouble, error) {
+	return x.running(ctx, root, vm, d, qemuPID(root, d.Name), hungAfter)
+}
+
+// running takes QEMU's process ID as the daemon sees it, or "".
+func (x Examiner) running(ctx context.Context, root *host.Host, vm VM, d libvirt.Domain, pid string, hungAfter time.Duration) (*Trouble, error) {
 	if d.State == "shutdown" || d.State == "paused" && slices.Contains(longCommands, d.Reason) {
 		return nil, nil
 	}
@@ -32,7 +37,6 @@ func (x Examiner) Running(ctx context.Context, root *host.Host, vm VM, d libvirt
 		return nil, err
 	}
 	t := &Trouble{VM: vm}
-	pid := qemuPID(root, d.Name)
 	switch state := libvirt.ProcessState(root, pid); {
 	case pid != "" && state == "T":
 		t.Result = monitorHung.Found("does not answer: a signal has stopped its QEMU").

@@ -43,6 +43,8 @@ type Tracker struct {
 	listed   time.Time
 	stale    bool // a domain may have changed since
 	surveyed bool
+	// events counts libvirt's events. It is the records' clock.
+	events int
 	// turn counts the VMs that have had their turn.
 	turn int
 }
@@ -54,10 +56,10 @@ type record struct {
 	pid        int
 	seen       time.Time
 
-	// changes counts events, so that a survey does not undo one that came while it ran.
-	changes int
-	// wellAt is one more than changes was when the VM was last seen to run well, or 0.
-	wellAt int
+	// changedAt is the time of its last event, so that a survey does not undo one that came while it ran.
+	changedAt int
+	// wellUntil is later than changedAt if the VM has been seen to run well since.
+	wellUntil int
 	// lasting is the reason that has been reported of a VM that still has a QEMU.
 	lasting string
 	// endedAt is the end of the last run that has been examined, and ended what was wrong with it.
@@ -135,11 +137,8 @@ type Survey struct {
 func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, error) {
 	t.mu.Lock()
 	stale, root, closes, domains := t.stale || time.Since(t.listed) > relistAfter, t.root, t.closes, t.domains
+	began := t.events
 	t.stale = false
-	changes := make(map[string]int, len(t.records))
-	for name, r := range t.records {
-		changes[name] = r.changes
-	}
 	t.mu.Unlock()
 
 	if stale {
@@ -173,8 +172,8 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 			continue
 		}
 		// libvirt.connection names a domain that stays locked.
-		trouble, err := t.survey(ctx, root, d, changes[d.Name], hungAfter)
-		if err != nil && !errors.Is(err, libvirt.ErrLocked) && !errors.Is(err, libvirt.ErrNotFound) && d.Err == nil && t.unchanged(d, changes) {
+		trouble, err := t.survey(ctx, root, d, began, stale, hungAfter)
+		if err != nil && !errors.Is(err, libvirt.ErrLocked) && !errors.Is(err, libvirt.ErrNotFound) && d.Err == nil && t.unchanged(d, began) {
 			s.Unread = err
 		} else if trouble != nil {
 			s.Troubles = append(s.Troubles, *trouble)
@@ -183,7 +182,9 @@ func (t *Tracker) Survey(ctx context.Context, hungAfter time.Duration) (Survey, 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.surveyed = true
-	maps.DeleteFunc(t.records, func(_ string, r *record) bool { return time.Since(r.seen) > forgetAfter })
+	if stale {
+		maps.DeleteFunc(t.records, func(_ string, r *record) bool { return time.Since(r.seen) > forgetAfter })
+	}
 	return s, nil
 }
 
@@ -207,27 +208,29 @@ func (t *Tracker) nextTurns(domains []libvirt.Domain) map[string]bool {
 
 // settled reports whether a VM was last seen to run well, and libvirt has said nothing of it since.
 func (t *Tracker) settled(d libvirt.Domain) (well bool) {
-	t.with(d.Name, func(r *record) { well = d.State == "running" && d.Err == nil && r.wellAt == r.changes+1 })
+	t.with(d.Name, func(r *record) { well = d.State == "running" && d.Err == nil && r.wellUntil > r.changedAt })
 	return well
 }
 
-func (t *Tracker) unchanged(d libvirt.Domain, changes map[string]int) (same bool) {
-	t.with(d.Name, func(r *record) { same = r.changes == changes[d.Name] })
+func (t *Tracker) unchanged(d libvirt.Domain, began int) (same bool) {
+	t.with(d.Name, func(r *record) { same = r.changedAt <= began })
 	return same
 }
 
-func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain, changes int, hungAfter time.Duration) (*Trouble, error) {
+func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain, began int, relisted bool, hungAfter time.Duration) (*Trouble, error) {
 	var known record
 	t.with(d.Name, func(r *record) { known = *r })
 	if d.Definition != nil && d.Definition != known.definition {
 		known.vm, known.definition = Identify(t.Host, d), d.Definition
 	}
-	if d.Running && known.pid == 0 {
-		known.pid, _ = strconv.Atoi(qemuPID(root, d.Name))
+	if d.Running && (known.pid == 0 || relisted) { // a start can fall into a time without a connection
+		if pid, err := strconv.Atoi(qemuPID(root, d.Name)); err == nil {
+			known.pid = pid
+		}
 	}
 	d.Definition, known.vm.UUID = known.definition, d.UUID
 	t.with(d.Name, func(r *record) {
-		if r.vm, r.definition = known.vm, known.definition; r.changes == changes {
+		if r.vm, r.definition = known.vm, known.definition; r.changedAt <= began {
 			r.pid = known.pid
 		}
 	})
@@ -236,12 +239,16 @@ func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain,
 	case d.Err != nil:
 		return nil, d.Err
 	case d.Running:
-		trouble, err := t.Running(ctx, root, known.vm, d, hungAfter)
+		var pid string
+		if known.pid != 0 {
+			pid = strconv.Itoa(known.pid)
+		}
+		trouble, err := t.running(ctx, root, known.vm, d, pid, hungAfter)
 		t.with(d.Name, func(r *record) {
-			if r.wellAt = 0; err == nil && trouble == nil {
-				r.wellAt = changes + 1
+			if r.wellUntil = 0; err == nil && trouble == nil {
+				r.wellUntil = began + 1
 			}
-			if r.down = false; err == nil && r.changes == changes {
+			if r.down = false; err == nil && r.changedAt <= began {
 				t.announceLasting(r, trouble)
 			}
 		})
@@ -252,6 +259,6 @@ func (t *Tracker) survey(ctx context.Context, root *host.Host, d libvirt.Domain,
 		t.examineEnds(ctx, d.Name, d.Reason)
 	}
 	var trouble *Trouble
-	t.with(d.Name, func(r *record) { trouble, r.down = r.ended, r.changes == changes })
+	t.with(d.Name, func(r *record) { trouble, r.down = r.ended, r.changedAt <= began })
 	return trouble, nil
 }

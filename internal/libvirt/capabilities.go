@@ -13,6 +13,7 @@ import (
 	"libvirt.org/go/libvirtxml"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/memo"
 )
 
 // Capabilities returns what the daemon says of the host and its emulators.
@@ -20,7 +21,7 @@ import (
 func (c *Client) Capabilities(ctx context.Context) (*libvirtxml.Caps, error) {
 	return withDriver(ctx, c, capabilitiesDriver, func(cn *conn) (*libvirtxml.Caps, error) {
 		reader, root := &cn.capabilities, cn.domains.daemonRoot(ctx)
-		if known := reader.known.Load(); known != nil && known.current(root) {
+		if known := reader.known.Load(); known != nil && known.current(ctx, root) {
 			return known.caps, nil
 		}
 		r := reader.request.ask(ctx, func() *request[*libvirtxml.Caps] {
@@ -39,20 +40,24 @@ type capabilitiesReader struct {
 }
 
 type capabilities struct {
-	caps  *libvirtxml.Caps
-	files map[string]fileStamp
+	caps      *libvirtxml.Caps
+	files     map[string]fileStamp
+	unchanged memo.Key[bool]
 
 	askMachine sync.Once
 	machine    *request[Machine]
 }
 
-func (c *capabilities) current(root *host.Host) bool {
-	for file, stamp := range c.files {
-		if stampFile(root, file) != stamp {
-			return false
+func (c *capabilities) current(ctx context.Context, root *host.Host) bool {
+	unchanged, _ := c.unchanged.Get(ctx, func() (bool, error) {
+		for file, stamp := range c.files {
+			if stampFile(root, file) != stamp {
+				return false, nil
+			}
 		}
-	}
-	return true
+		return true, nil
+	})
+	return unchanged
 }
 
 const kvmDevice = "/dev/kvm"

@@ -78,9 +78,11 @@ func (c *Client) Connections() int {
 // Paths returns the host's files that change when a daemon comes or goes.
 func (c *Client) Paths(ctx context.Context) []string {
 	uri := c.options.URI(ctx)
-	paths, _, _ := socketsOf(c.host, uri) // Probe reports a URI without any
-	if c.working() == nil {
-		paths, _ = Sockets(ctx, c.host, uri)
+	var paths []string
+	if cn := c.working(); cn == nil {
+		paths, _ = Sockets(ctx, c.host, uri) // Probe reports a URI without any
+	} else {
+		paths = slices.Clone(cn.defaultSockets(c.host, uri))
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -183,8 +183,8 @@ func TestTwoHundredReconnectsLeakNothing(t *testing.T) {
 		t.Helper()
 		answer, err := c.Probe(t.Context())
 		check(t, err)
-		if len(answer.Domains) != 1 || answer.Domains[0].Running || answer.Domains[0].State != "shutoff" {
-			t.Fatalf("domains: %+v", answer.Domains)
+		if !maps.Equal(answer.InState, map[string]int{"shutoff": 1}) {
+			t.Fatalf("domains: %+v", answer.InState)
 		}
 	}
 	probe()

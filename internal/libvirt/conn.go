@@ -11,6 +11,8 @@ import (
 	"time"
 
 	rpc "github.com/digitalocean/go-libvirt"
+
+	"virtlet-agent/internal/host"
 )
 
 const (
@@ -36,6 +38,7 @@ type conn struct {
 	// asksQEMU is held during a call that needs a guest's monitor.
 	asksQEMU sync.Mutex
 
+	sockets      atomic.Pointer[uriSockets]
 	domains      *domainTable
 	networks     networkReader
 	cpuModels    sync.Map // the features of each model that has been asked for
@@ -51,6 +54,21 @@ func (c *Client) newConn(s *socket, stream net.Conn) *conn {
 	cn.api = rpc.NewWithDialer(cn.wire)
 	cn.domains = newDomainTable(c, cn)
 	return cn
+}
+
+type uriSockets struct {
+	uri   string
+	paths []string
+}
+
+// defaultSockets is socketsOf, worked out once for as long as the connection lasts.
+func (c *conn) defaultSockets(h *host.Host, uri string) []string {
+	if known := c.sockets.Load(); known != nil && known.uri == uri {
+		return known.paths
+	}
+	paths, _, _ := socketsOf(h, uri)
+	c.sockets.Store(&uriSockets{uri, paths})
+	return paths
 }
 
 // note takes in one of the daemon's events, before any subscriber hears of it.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync"
 	"syscall"
 
 	"virtlet-agent/internal/host"
@@ -40,22 +41,36 @@ func stampOf(info fs.FileInfo, err error) fileStamp {
 
 // A domainStamp covers a domain's definition, autostart link and status file. They show the changes for which libvirt
 // sends no event: autostart, snapshots and, in libvirt 9, a device that is added to the definition alone.
-type domainStamp [3]fileStamp
+type domainStamp [len(domainDirs)]fileStamp
 
-// domainStamper returns a function that stamps a domain by its name.
-func domainStamper(root *host.Host) func(name string) domainStamp {
-	var dirs [len(domainStamp{})]string
-	for i, dir := range []string{definitionDir, autostartDir, StateDir} {
-		dirs[i], _ = root.Path(dir)
+// domainDirs change with each of those files, since libvirt replaces a file by renaming another.
+var domainDirs = [...]string{definitionDir, autostartDir, StateDir}
+
+// domainStamps stamps each domain once. They are good until one of domainDirs changes.
+type domainStamps struct {
+	dirs  [len(domainDirs)]string
+	known sync.Map // a domainStamp by the domain's name
+}
+
+func newDomainStamps(root *host.Host) *domainStamps {
+	s := new(domainStamps)
+	for i, dir := range domainDirs {
+		s.dirs[i], _ = root.Path(dir)
 	}
-	return func(name string) (stamp domainStamp) {
-		for i, dir := range dirs {
-			if dir != "" {
-				stamp[i] = stampOf(os.Lstat(path.Join(dir, name+".xml")))
-			}
+	return s
+}
+
+func (s *domainStamps) of(name string) (stamp domainStamp) {
+	if known, ok := s.known.Load(name); ok {
+		return known.(domainStamp)
+	}
+	for i, dir := range s.dirs {
+		if dir != "" {
+			stamp[i] = stampOf(os.Lstat(path.Join(dir, name+".xml")))
 		}
-		return stamp
 	}
+	s.known.Store(name, stamp)
+	return stamp
 }
 
 // domainsInFiles returns the domains that have a definition or a status file: their names, by UUID.

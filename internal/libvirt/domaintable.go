@@ -29,6 +29,7 @@ type domainTable struct {
 	conn      *conn
 	hasEvents bool
 	listing   sharedRequest[struct{}]
+	stamps    host.Kept[*domainStamps]
 
 	mu       sync.Mutex
 	root     *host.Host
@@ -111,13 +112,14 @@ func (t *domainTable) refresh(ctx context.Context, withXML bool) (listed bool, e
 		return false, cmp.Or(ctx.Err(), errNoListing)
 	}
 
-	stamp := domainStamper(t.daemonRoot(ctx))
+	root := t.daemonRoot(ctx)
+	stamps, _ := t.stamps.Get(root, domainDirs[:], func() (*domainStamps, error) { return newDomainStamps(root), nil })
 	t.mu.Lock()
 	entries := t.sorted()
 	t.mu.Unlock()
 	var requests []*request[struct{}]
 	for _, e := range entries {
-		files := stamp(t.ref(e).Name)
+		files := stamps.of(t.name(e))
 		if listed && t.hasDetails(e, files) {
 			continue
 		}
@@ -255,6 +257,12 @@ func (t *domainTable) ref(e *domainEntry) rpc.Domain {
 	defer t.mu.Unlock()
 	uuid, _ := ParseUUID(e.state.UUID) // this package wrote it
 	return rpc.Domain{Name: e.state.Name, UUID: rpc.UUID(uuid)}
+}
+
+func (t *domainTable) name(e *domainEntry) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return e.state.Name
 }
 
 func (t *domainTable) now() int {
@@ -421,4 +429,17 @@ func (t *domainTable) snapshot(began int, withXML bool) []Domain {
 		domains = append(domains, d)
 	}
 	return domains
+}
+
+// count is snapshot for a caller that needs only the number of domains in each state.
+func (t *domainTable) count(began int) map[string]int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	counts := map[string]int{}
+	for _, e := range t.entries {
+		if appearedSince := e.stateAt == 0 && e.changedAt > began; !appearedSince {
+			counts[e.state.State]++
+		}
+	}
+	return counts
 }

@@ -8,8 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"time"
 
 	"libvirt.org/go/libvirtxml"
 
@@ -43,30 +41,12 @@ func (p Pool) Dir() string {
 //
 // It does not ask the daemon. A pool whose storage hangs stays locked, and each listing would then take another of the
 // daemon's workers for good.
-type PoolReader struct{ last atomic.Pointer[poolReading] }
-
-type poolReading struct {
-	pools  []Pool
-	stamps []fileStamp
-}
+type PoolReader struct{ kept host.Kept[[]Pool] }
 
 // Read lists the pools under the daemon's root by name.
 func (r *PoolReader) Read(root *host.Host) ([]Pool, error) {
-	var stamps []fileStamp
-	settled := true
-	for _, dir := range PoolDirs { // libvirt replaces a file by renaming another
-		stamp := stampFile(root, dir)
-		// Timestamps are coarse, so a directory that has just changed can change again unseen.
-		stamps, settled = append(stamps, stamp), settled && time.Since(time.Unix(0, stamp.modified)) > time.Second
-	}
-	if last := r.last.Load(); last != nil && slices.Equal(stamps, last.stamps) {
-		return last.pools, nil
-	}
-	pools, err := readPools(root)
-	if err == nil && settled {
-		r.last.Store(&poolReading{pools, stamps})
-	}
-	return pools, err
+	// libvirt replaces a file by renaming another, which changes its directory.
+	return r.kept.Get(root, PoolDirs, func() ([]Pool, error) { return readPools(root) })
 }
 
 func readPools(root *host.Host) ([]Pool, error) {

@@ -10,8 +10,8 @@ import (
 type Answer struct {
 	Socket  string
 	Version string
-	// Domains are as from DomainStates.
-	Domains []Domain
+	// InState counts the domains by their state.
+	InState map[string]int
 	// Stuck names the domains that have been locked for twice the timeout.
 	Stuck []string
 	// StuckUnnamed says that there is such a domain, but that the agent cannot find out which.
@@ -21,7 +21,7 @@ type Answer struct {
 // ProbeTimeout is the longest that Probe takes, given Options.Timeout.
 func ProbeTimeout(timeout time.Duration) time.Duration { return 3*silenceLimit(timeout) + 2*timeout }
 
-// Probe finds out whether the daemon accepts a new client and has a free worker, and then lists the domains.
+// Probe finds out whether the daemon accepts a new client and has a free worker, and then counts the domains.
 // ErrSilent means that it has not answered for twice the timeout.
 func (c *Client) Probe(ctx context.Context) (Answer, error) {
 	uri := c.followURI(ctx)
@@ -51,6 +51,6 @@ func (c *Client) survey(ctx context.Context, cn *conn) (Answer, error) {
 		}
 		answer.StuckUnnamed = listingStuck && len(answer.Stuck) == 0 && !c.progressing()
 	}
-	answer.Domains = table.snapshot(began, false)
+	answer.InState = table.count(began)
 	return answer, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/memo"
 )
 
 // A View is the files and mounts of a daemon that has a mount namespace of its own. They can differ from the host's.
@@ -17,6 +18,13 @@ type View struct {
 // OwnView returns the view of the node's daemon. It returns nil if only the host's view can be judged: the daemon
 // shares it, there is no daemon or more than one, or the caller may not look.
 func OwnView(ctx context.Context, h *host.Host) *View {
+	view, _ := viewOfPass.Get(ctx, func() (*View, error) { return readView(ctx, h), nil })
+	return view
+}
+
+var viewOfPass memo.Key[*View]
+
+func readView(ctx context.Context, h *host.Host) *View {
 	daemons, err := Daemons(ctx, h)
 	if err != nil || len(daemons) != 1 || daemons[0].OnHost {
 		return nil

@@ -32,8 +32,8 @@ func clients(e *env.Env) *check.Check {
 			return nil, err
 		}
 		// Each client takes a descriptor, and those are far cheaper to count.
-		open, err := descriptors(d.Process)
-		s := supply{what: "clients of " + d.Name + " (max_clients)", used: int64(len(open)), limit: int64(conf.MaxClients())}
+		open, err := countDescriptors(d.Process)
+		s := supply{what: "clients of " + d.Name + " (max_clients)", used: open, limit: int64(conf.MaxClients())}
 		if err != nil || !clientsSubject.isLow(ctx, s) {
 			s.atMost = true
 			return []supply{s}, err

@@ -74,25 +74,34 @@ func measureFiles(ctx context.Context, h *host.Host) ([]supply, error) {
 
 // filesOf has no limit for a process that has exited.
 func filesOf(p host.Process, name, lastingRemedy string) (supply, error) {
-	open, err := descriptors(p)
+	open, err := countDescriptors(p)
 	limit := libvirt.SoftLimit(p, "open files")
 	return supply{
-		what: fmt.Sprintf("open files of %s (process %d)", name, p.PID), used: int64(len(open)), limit: int64(limit),
+		what: fmt.Sprintf("open files of %s (process %d)", name, p.PID), used: open, limit: int64(limit),
 		remedy: fmt.Sprintf("run `prlimit --pid %d --nofile=%d` on the host now, and %s", p.PID, 4*limit, lastingRemedy),
 	}, err
 }
 
-func descriptors(p host.Process) ([]string, error) {
+func countDescriptors(p host.Process) (n int64, err error) {
+	err = eachDescriptor(p, func(int, string) { n++ })
+	return n, err
+}
+
+// eachDescriptor calls see with the process's directory of descriptors, and each name in it.
+func eachDescriptor(p host.Process, see func(dir int, name string)) error {
 	dir, err := os.Open(p.Path("fd"))
 	var names []string
 	if err == nil {
 		defer func() { _ = dir.Close() }()
 		names, err = dir.Readdirnames(0)
 	}
-	if host.Gone(err) {
-		return nil, nil
+	for _, name := range names {
+		see(int(dir.Fd()), name)
 	}
-	return names, err
+	if host.Gone(err) {
+		return nil
+	}
+	return err
 }
 
 // guestName returns the name of the domain that a QEMU runs. In its options, a comma is doubled.

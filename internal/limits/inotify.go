@@ -12,6 +12,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/host"
@@ -46,18 +48,18 @@ func measureInotify(ctx context.Context, h *host.Host) ([]supply, error) {
 		if info, err := os.Stat(p.Path("")); err != nil || h.Live() && info.Sys().(*syscall.Stat_t).Uid != 0 {
 			continue
 		}
-		open, err := descriptors(p)
-		if errors.Is(err, fs.ErrPermission) && os.Geteuid() == 0 {
-			continue // a security module can hide a process even from root
-		} else if err = cmp.Or(err, ctx.Err()); err != nil {
-			return nil, err
-		}
-		for _, fd := range open {
-			if target, _ := os.Readlink(p.Path("fd/" + fd)); target == "anon_inode:inotify" {
+		err := eachDescriptor(p, func(dir int, fd string) {
+			var target [32]byte
+			if n, err := unix.Readlinkat(dir, fd, target[:]); err == nil && string(target[:n]) == "anon_inode:inotify" {
 				info, _ := p.Read("fdinfo/" + fd) // it may have been closed
 				instances[p.Name]++
 				watches[p.Name] += int64(strings.Count(info, "inotify wd:"))
 			}
+		})
+		if errors.Is(err, fs.ErrPermission) && os.Geteuid() == 0 {
+			continue // a security module can hide a process even from root
+		} else if err = cmp.Or(err, ctx.Err()); err != nil {
+			return nil, err
 		}
 	}
 	ofInstances, instancesErr := instances.supply(ctx, h, "instances")

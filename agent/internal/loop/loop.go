@@ -37,6 +37,8 @@ type Config struct {
 type Loop struct {
 	config Config
 
+	// began is where all beats start.
+	began   time.Time
 	nudge   chan struct{}
 	ping    chan struct{}
 	stopped chan struct{}
@@ -57,7 +59,7 @@ type Loop struct {
 // New returns a loop that has not looked at anything yet.
 func New(config Config) *Loop {
 	l := &Loop{
-		config: config, own: map[string]*check.Fact{}, sources: map[*check.Fact]*source{},
+		config: config, began: time.Now(), own: map[string]*check.Fact{}, sources: map[*check.Fact]*source{},
 		engine: check.NewEngine(check.Selection{}, config.Timeout, config.Host),
 		nudge:  make(chan struct{}, 1), ping: make(chan struct{}), stopped: make(chan struct{}),
 	}
@@ -76,7 +78,7 @@ func (l *Loop) Select(selection check.Selection, switched func()) {
 			if i := slices.IndexFunc(before, func(t *task) bool { return t.id == c.ID }); i >= 0 {
 				t = before[i]
 			}
-			t.every, t.ownPeriod, t.slowSweep, t.follows = c.Period, c.Period > 0, c.SlowSweep, nil
+			t.period, t.every, t.slowSweep, t.follows = c.Period, 0, c.SlowSweep, nil
 			t.dueBy(now)
 			l.tasks = append(l.tasks, t)
 			l.subscribe(t, c)
@@ -110,9 +112,9 @@ func (l *Loop) Run(ctx context.Context) {
 		// All checks are swept together, so that they share what they read.
 		swept := func(*task) bool { return false }
 		if now := time.Now(); !now.Before(sweep) {
-			sweep, swept = now.Add(l.config.Interval), (*task).polled
+			sweep, swept = l.nextBeat(now, l.config.Interval), (*task).polled
 			if !now.Before(slowSweep) {
-				slowSweep, swept = now.Add(l.config.Sweep), func(*task) bool { return true }
+				slowSweep, swept = l.nextBeat(now, l.config.Sweep), func(*task) bool { return true }
 			}
 		}
 		p, next := l.take(swept, sweep)
@@ -131,6 +133,12 @@ func (l *Loop) Run(ctx context.Context) {
 	wg.Wait()
 }
 
+// nextBeat returns the first multiple of a period after now. Waking from rest costs more than most checks do,
+// and periods that divide each other so share one waking.
+func (l *Loop) nextBeat(now time.Time, period time.Duration) time.Time {
+	return l.began.Add(now.Sub(l.began).Truncate(period) + period)
+}
+
 // A pass is the checks that are started together.
 type pass struct {
 	number int
@@ -146,9 +154,12 @@ func (l *Loop) take(swept func(*task) bool, limit time.Time) (p pass, next time.
 	for _, t := range l.tasks {
 		switch {
 		case t.pass != 0:
-		case swept(t) && !t.ownPeriod || !t.due.IsZero() && t.due.Sub(now) <= together:
+		case swept(t) && t.period == 0 || !t.due.IsZero() && t.due.Sub(now) <= together:
 			p.ids = append(p.ids, t.id)
 			t.start(l.passes+1, now)
+			if t.every > 0 {
+				t.dueBy(l.nextBeat(now.Add(together), t.every))
+			}
 		case !t.due.IsZero() && t.due.Before(next):
 			next = t.due
 		}
@@ -216,6 +227,9 @@ func (l *Loop) finish(r check.Result, pass int) {
 			return
 		}
 		if changed := finished.finish(r, pass, now); changed {
+			if r.Status == check.StatusFail {
+				now = now.Add(settle) // the Node hears of a fault before its consequences are looked at
+			}
 			for _, t := range l.tasks {
 				// One in the same pass has been waiting for this result.
 				if t.pass != pass && slices.Contains(t.follows, r.ID) {

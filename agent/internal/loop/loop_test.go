@@ -108,6 +108,21 @@ func TestChecksRunAtTheIntervalOrTheirOwnPeriod(t *testing.T) {
 	})
 }
 
+func TestAWokenCheckStillSharesTheSweepsPass(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		swept, quick := newProbe("a.swept"), newProbe("a.quick")
+		quick.Wake.Every = 30 * time.Minute
+		h := start(t, checks(swept, quick))
+		time.Sleep(10 * time.Minute)
+		quick.wake()
+		time.Sleep(51 * time.Minute)
+		h.want("0s a.swept ok", "0s a.quick ok", "10m0s a.quick ok", "30m0s a.quick ok", "1h0m0s a.swept ok", "1h0m0s a.quick ok")
+		if h.passes != 4 {
+			t.Errorf("it took %d passes", h.passes)
+		}
+	})
+}
+
 func TestTheSlowSweepIsForChecksThatAskForItWhileTheyPass(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		polled, swept, failing := newProbe("a.polled"), newProbe("a.swept"), newProbe("a.failing")
@@ -130,7 +145,9 @@ func TestDependentsRunAgainOnlyWhenANeedChanges(t *testing.T) {
 		h.want("0s x.a ok")
 		a.failing.Store(true)
 		a.wake()
-		h.want("0s x.a fail", "0s x.b skip", "0s x.c skip")
+		h.want("0s x.a fail") // the fault goes out by itself
+		time.Sleep(settle)
+		h.want("0s x.b skip", "0s x.c skip")
 		a.failing.Store(false)
 		a.wake()
 		h.want("0s x.a ok", "0s x.b ok", "0s x.c ok")
@@ -160,6 +177,7 @@ func TestAFollowerRunsAgainWhenOnlyTheReasonChanges(t *testing.T) {
 		h.want("0s x.a fail", "0s x.b ok")
 		reason.Name = "Gone"
 		a.wake()
+		time.Sleep(settle)
 		h.want("0s x.a fail", "0s x.b ok")
 	})
 }
@@ -370,7 +388,11 @@ func TestAFactWakesTheChecksThatHaveReadIt(t *testing.T) {
 		}
 		h := start(t, selection)
 		h.want("0s x.a ok", "0s x.b ok", "0s x.other ok")
-		changed <- struct{}{}
+		for range 3 { // a burst brings one run
+			changed <- struct{}{}
+			h.want()
+		}
+		time.Sleep(settle)
 		h.want("0s x.a ok", "0s x.b ok")
 	})
 }

@@ -24,11 +24,10 @@ const (
 
 // A task is the schedule of one selected check.
 type task struct {
-	id    string
-	every time.Duration
-	// ownPeriod keeps the check out of the sweep at each interval.
-	ownPeriod bool
-	slowSweep bool
+	id string
+	// period, if set, keeps the check out of the sweeps. every is a beat on which it runs besides.
+	period, every time.Duration
+	slowSweep     bool
 	// follows are the checks whose change of verdict makes this one run again.
 	follows []string
 
@@ -81,8 +80,8 @@ func (t *task) dueBy(at time.Time) {
 // start answers all wakes so far. One that comes while the check runs brings another run.
 func (t *task) start(pass int, now time.Time) {
 	t.pass, t.due = pass, time.Time{}
-	if t.every > 0 {
-		t.dueBy(now.Add(t.every))
+	if t.period > 0 {
+		t.dueBy(now.Add(t.period))
 	}
 }
 

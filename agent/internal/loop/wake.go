@@ -48,7 +48,12 @@ func (l *Loop) read(ctx context.Context, id string, fact *check.Fact) {
 	l.mu.Lock()
 	s := l.sources[fact]
 	if s == nil {
-		s = l.newSource(fact.Wake)
+		// What many checks share waits a moment, for the one that speaks for it and for the rest of a burst.
+		delay := settle
+		if fact == l.own[id] {
+			delay = 0
+		}
+		s = l.newSource(fact.Wake, delay)
 		l.sources[fact] = s
 	}
 	s.readers[id] = true
@@ -61,13 +66,13 @@ func (l *Loop) read(ctx context.Context, id string, fact *check.Fact) {
 	}
 }
 
-func (l *Loop) newSource(wake check.Wake) *source {
+func (l *Loop) newSource(wake check.Wake, signalDelay time.Duration) *source {
 	s := &source{readers: map[string]bool{}}
 	if wake.Paths != nil || wake.Mounts {
 		s.watch = l.config.Watcher.Watch(wake.Mounts, func(change watch.Change) { l.wake(s, change, settle) })
 	}
 	if wake.Signal != nil {
-		go l.forward(wake.Signal, s)
+		go l.forward(wake.Signal, s, signalDelay)
 	}
 	return s
 }
@@ -94,7 +99,7 @@ func (l *Loop) arm(s *source, paths []string) {
 	}
 }
 
-func (l *Loop) forward(signal <-chan struct{}, s *source) {
+func (l *Loop) forward(signal <-chan struct{}, s *source, delay time.Duration) {
 	for {
 		select {
 		case <-l.stopped:
@@ -103,7 +108,7 @@ func (l *Loop) forward(signal <-chan struct{}, s *source) {
 			if !open {
 				return
 			}
-			l.wake(s, watch.Path, 0)
+			l.wake(s, watch.Path, delay)
 		}
 	}
 }
