@@ -40,15 +40,8 @@ func findStartScript(ctx context.Context, h *host.Host) startScript {
 	if len(daemons) != 1 {
 		return startScript{}
 	}
-	environment, err := daemons[0].Read("environ")
-	if err != nil {
-		return startScript{}
-	}
-	lookup := func(name config.Variable) string {
-		_, rest, _ := strings.Cut("\x00"+environment, "\x00"+string(name)+"=")
-		value, _, _ := strings.Cut(rest, "\x00")
-		return strings.TrimSpace(value)
-	}
+	variables := environmentOf(daemons[0])
+	lookup := func(name config.Variable) string { return strings.TrimSpace(variables.get(string(name))) }
 	var script startScript
 	for _, names := range []cephVariables{cinderVariables, externalVariables} {
 		// Without a user, the script leaves the secret out.

@@ -12,10 +12,11 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
-	"virtlet-agent/internal/memo"
 	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/startup"
 )
 
 const (
@@ -54,34 +55,26 @@ func helpers(e *env.Env) *check.Check {
 		Needs:    []string{"libvirt.connection"},
 		After:    []string{"libvirt.owner"},
 		Requires: profile.Libvirt, Live: true, SlowSweep: true,
-		Wake: check.Wake{
-			Paths: check.Paths(libvirt.SocketOf("virtlogd"), libvirt.SocketOf("virtlockd"), sanlockSocket, libvirt.QEMUConf),
-		},
+		Wake:    check.Wake{Paths: check.Paths(libvirt.SocketOf("virtlogd"), libvirt.SocketOf("virtlockd"), sanlockSocket)},
 		Inspect: withDaemon(e, inspectHelpers),
 	}
 }
 
 type daemonInspection func(context.Context, *env.Env, libvirt.Daemon) check.Result
 
-// withDaemon makes an inspection of the one daemon, which is repeated after each start of a VM that fails.
+// withDaemon makes an inspection of the daemon that runs the VMs, which is repeated after each start of one that fails.
+// The check needs libvirt.connection, so a daemon that is not found is no reason to skip it.
 func withDaemon(e *env.Env, inspect daemonInspection) func(context.Context) check.Result {
 	return func(ctx context.Context) check.Result {
-		e.WatchLibvirt(ctx)
 		e.FailedStarts(ctx)
-		daemons, err := libvirt.Daemons(ctx, e.Host)
-		if err == nil && len(daemons) == 0 { // the agent's own connection may have started it since
-			ctx = memo.With(ctx, new(memo.Scope))
-			daemons, err = libvirt.Daemons(ctx, e.Host)
+		d, err := e.RunningDaemon(ctx)
+		if errors.Is(err, facts.ErrNoDaemon) {
+			err = errors.New("no process of libvirt's daemon can be seen")
 		}
-		switch {
-		case err != nil:
+		if err != nil {
 			return check.CannotLook(err)
-		case len(daemons) == 0:
-			return check.CannotLook(errors.New("no process of libvirt's daemon can be seen"))
-		case len(daemons) > 1:
-			return check.NeedUnmet.Found("needs libvirt.owner: there is more than one daemon")
 		}
-		return inspect(ctx, e, daemons[0])
+		return inspect(ctx, e, d)
 	}
 }
 
@@ -99,7 +92,7 @@ func neededServices(conf libvirt.Conf) (needed []service) {
 }
 
 func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Result {
-	conf, confErr := libvirt.ReadConf(d.Files(e.Host), libvirt.QEMUConf) // it is often for root alone
+	conf, confErr := e.DriverConf(ctx, d) // it is often for root alone
 	var findings []check.Result
 	var seen []string
 	for _, s := range neededServices(conf) {
@@ -117,7 +110,7 @@ func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Res
 			return check.Skip("only root can read whether %s needs %s, which is not there", libvirt.QEMUConf, s.program)
 		case confErr != nil:
 			return check.CannotLook(confErr)
-		case editedSinceStart(e.Host, d) && (s.program != "virtlogd" || !guestsUseVirtlogd(d.Files(e.Host))):
+		case startup.EditedSince(e.Host, d, libvirt.QEMUConf) && (s.program != "virtlogd" || !guestsUseVirtlogd(d.Files(e.Host))):
 			findings = append(findings, helperWanted.Found("%s; it is needed because %s", fault, s.because).WithRemedy("%s", remedy))
 		default:
 			findings = append(findings, helperDown.Found("%s, so no VM can start; it is needed because %s", fault, s.because).
@@ -151,23 +144,13 @@ func (s service) judge(e *env.Env, d libvirt.Daemon, state libvirt.Service) (fau
 		pid := state.Processes[0].PID
 		return fmt.Sprintf("%s (process %d) is stopped", s.program, pid), fmt.Sprintf("resume it with `kill -CONT %d`", pid)
 	case len(state.Processes) > 0 || !d.OnHost:
-	case masked(e.Host, s.program+".service"):
+	case startup.Masked(e.Host, s.program+".service"):
 		return s.program + ".service is masked, so its socket cannot start it",
 			fmt.Sprintf("run `systemctl unmask %s.service`, and start %[1]s.socket again", s.program)
 	case !installed(e.Host, standardPath, s.program):
 		return s.program + " is not installed, so its socket cannot start it", "install " + s.program + ", and start its socket again"
 	}
 	return "", ""
-}
-
-func masked(h *host.Host, unit string) bool {
-	target, _ := h.Readlink("/etc/systemd/system/" + unit)
-	return target == "/dev/null"
-}
-
-func editedSinceStart(h *host.Host, d libvirt.Daemon) bool {
-	info, err := d.Files(h).Stat(libvirt.QEMUConf)
-	return err == nil && !d.Started(h).IsZero() && info.ModTime().After(d.Started(h))
 }
 
 // guestsUseVirtlogd goes by the status files of the running domains.

@@ -10,8 +10,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/daemonlog"
@@ -19,6 +17,7 @@ import (
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/startup"
 )
 
 var (
@@ -70,7 +69,7 @@ func inspectHooks(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Resul
 				runnable = append(runnable, file)
 			case kind == "network":
 				findings = append(findings, hookWillFail.Found("no network can start: the hook %s %s", file, fault))
-			case daemonRuns(ctx, e, d, file, info):
+			case daemonRuns(ctx, e, d, file):
 				findings = append(findings, hookCannotRun.Found("no VM can start: the hook %s %s", file, fault))
 			default:
 				findings = append(findings, hookWillFail.Found("no VM can start once the daemon uses the hook %s, which %s", file, fault))
@@ -84,9 +83,8 @@ func inspectHooks(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Resul
 }
 
 // daemonRuns reports whether the daemon is sure to call a hook. It looks for hooks only when it starts or reloads.
-func daemonRuns(ctx context.Context, e *env.Env, d libvirt.Daemon, file string, info fs.FileInfo) bool {
-	changed := time.Unix(info.Sys().(*syscall.Stat_t).Ctim.Unix())
-	return changed.Before(d.Started(e.Host)) ||
+func daemonRuns(ctx context.Context, e *env.Env, d libvirt.Daemon, file string) bool {
+	return !startup.EditedSince(e.Host, d, file) ||
 		slices.ContainsFunc(daemonlog.Errors(ctx, e.Host, e.Profile), func(logged daemonlog.Entry) bool {
 			return strings.Contains(logged.Message, file)
 		})

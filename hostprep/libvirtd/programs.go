@@ -1,6 +1,7 @@
 package libvirtd
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -109,14 +110,21 @@ func (n need) installed(root *host.Host, d libvirt.Daemon) bool {
 }
 
 // searchPath returns the daemon's PATH.
-func searchPath(d libvirt.Daemon) string {
-	environment, _ := d.Read("environ") // it is for root alone
-	for variable := range strings.SplitSeq(environment, "\x00") {
-		if dirs, ok := strings.CutPrefix(variable, "PATH="); ok {
-			return dirs
-		}
-	}
-	return standardPath
+func searchPath(d libvirt.Daemon) string { return cmp.Or(environmentOf(d).get("PATH"), standardPath) }
+
+// An environment is a process's variables, as /proc has them.
+type environment string
+
+// environmentOf is empty for anyone but root.
+func environmentOf(d libvirt.Daemon) environment {
+	text, _ := d.Read("environ")
+	return environment(text)
+}
+
+func (e environment) get(name string) string {
+	_, rest, _ := strings.Cut("\x00"+string(e), "\x00"+name+"=")
+	value, _, _ := strings.Cut(rest, "\x00")
+	return value
 }
 
 // installed reports whether a program, given by name or by path, may be there.

@@ -21,6 +21,7 @@ import (
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/fixture"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/startup"
 )
 
 const (
@@ -94,7 +95,7 @@ func TestTheDaemonsCertificatesAreJudgedWhileItIsAway(t *testing.T) {
 		"two days left of three":    {issue(t, ca, leaf, -1, 2).files(), "", "is valid until", false},
 		"a month left of ten years": {issue(t, ca, leaf, -3650, 30).files(), expiring.Name, "expires on", false},
 		"expired":                   {issue(t, ca, leaf, -9, -1).files(), expired.Name, "would not start again", true},
-		"an old authority beside":   {fixture.Files{defaultAuthority: ca.certPEM + old.certPEM}, expired.Name, "take it out", true},
+		"an old authority beside":   {fixture.Files{startup.DefaultAuthority: ca.certPEM + old.certPEM}, expired.Name, "take it out", true},
 		"a namesake's signature":    {issue(t, issue(t, nil, authority("ca"), -1, 9), leaf, -1, 9).files(), invalid.Name, "not signed", true},
 		"an authority's own":        {ca.files(), invalid.Name, "is an authority's", true},
 		"for clients only":          {issue(t, ca, forClients, -1, 9).files(), invalid.Name, "not issued for a TLS server", false},
@@ -106,7 +107,7 @@ func TestTheDaemonsCertificatesAreJudgedWhileItIsAway(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			h := fixture.New(t, "libvirt", fixture.Files{confFile: "listen_tls = 1", defaultAuthority: ca.certPEM, "/proc/1/net/tcp": "", "/proc/1/fd/": ""})
+			h := fixture.New(t, "libvirt", fixture.Files{confFile: "listen_tls = 1", startup.DefaultAuthority: ca.certPEM, "/proc/1/net/tcp": "", "/proc/1/fd/": ""})
 			h.Write(good.files())
 			h.Write(c.files)
 			status := check.StatusWarn

@@ -16,26 +16,21 @@ import (
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/reach"
+	"virtlet-agent/internal/startup"
 )
-
-const defaultAuthority = "/etc/pki/CA/cacert.pem"
 
 var (
 	daemonWarnBelow = newWarnBelow()
 	// asClient is what the daemon shows to another in a peer-to-peer migration.
 	asClient = credentials{
-		ca: defaultAuthority, cert: "/etc/pki/libvirt/clientcert.pem", key: "/etc/pki/libvirt/private/clientkey.pem",
+		ca: startup.DefaultAuthority, cert: "/etc/pki/libvirt/clientcert.pem", key: "/etc/pki/libvirt/private/clientkey.pem",
 		client: true, optional: true,
 	}
 )
 
 func asServer(conf libvirt.Conf) credentials {
-	return credentials{
-		ca:      conf.String("ca_file", defaultAuthority),
-		cert:    conf.String("cert_file", "/etc/pki/libvirt/servercert.pem"),
-		key:     conf.String("key_file", "/etc/pki/libvirt/private/serverkey.pem"),
-		revoked: conf.String("crl_file", "/etc/pki/CA/cacrl.pem"),
-	}
+	ca, cert, key := startup.TLSFiles(conf)
+	return credentials{ca: ca, cert: cert, key: key, revoked: conf.String("crl_file", "/etc/pki/CA/cacrl.pem")}
 }
 
 func daemon(e *env.Env) *check.Check {

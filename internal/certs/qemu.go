@@ -12,6 +12,7 @@ import (
 	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
+	"virtlet-agent/internal/startup"
 )
 
 var (
@@ -152,5 +153,5 @@ func (f *sharedFault) result(stopsEveryVM bool) check.Result {
 func (s *qemuSetup) stopsEveryVM(e *env.Env, f *sharedFault) bool {
 	return f.fatal && e.Profile.Has(profile.Nova) && slices.Contains(f.services, vnc) &&
 		s.unlisted == nil && len(f.domains) == len(s.domains) &&
-		!libvirt.ChangedSinceStart(e.Host, s.daemon.Process, s.root, libvirt.QEMUConf)
+		!startup.EditedSince(e.Host, s.daemon, libvirt.QEMUConf)
 }

@@ -53,8 +53,7 @@ func (s qemuSettings) dir(service string) (dir string, own bool) {
 	return s.String("default"+dirSetting, defaultQEMUDir), false
 }
 
-func (s qemuSettings) use(service string, client bool, domains []string) use {
-	dir, _ := s.dir(service)
+func useOf(dir, service string, client bool, domains []string) use {
 	role := "server"
 	if client {
 		role = "client"
@@ -83,21 +82,23 @@ func (s qemuSettings) uses(domains []libvirt.Domain) (all []use) {
 	for _, r := range []role{{vnc, false}, {spice, false}, {chardev, false}, {chardev, true}, {nbd, true}, {vxhs, true}} {
 		// A character device can be either end, so only a domain tells which files it needs.
 		if len(users[r]) > 0 || r.service != chardev && s.On(r.service+"_tls") {
-			all = append(all, s.use(r.service, r.client, users[r]))
+			dir, _ := s.dir(r.service)
+			all = append(all, useOf(dir, r.service, r.client, users[r]))
 		}
 	}
 
 	// The caller of a migration or a backup chooses TLS, so certificates that are there for it count.
-	incoming, outgoing := s.use(migrate, false, nil), s.use(migrate, true, nil)
-	if _, own := s.dir(migrate); own || s.On("migrate_tls_force") {
+	dir, own := s.dir(migrate)
+	incoming, outgoing := useOf(dir, migrate, false, nil), useOf(dir, migrate, true, nil)
+	if own || s.On("migrate_tls_force") {
 		incoming.name = s.String("migration_host", "")
 		outgoing.optional = s.Int("migrate_tls_x509_verify", s.Int("default_tls_x509_verify", 1)) == 0
 		all = append(all, incoming, outgoing)
 	} else if s.exists(incoming.cert) && s.exists(outgoing.cert) {
 		all = append(all, incoming, outgoing)
 	}
-	if _, own := s.dir(backup); own {
-		all = append(all, s.use(backup, false, nil))
+	if dir, own := s.dir(backup); own {
+		all = append(all, useOf(dir, backup, false, nil))
 	}
 	return all
 }

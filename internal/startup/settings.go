@@ -88,11 +88,14 @@ var remoteAccounts = lazy.Regexp(`(?m)^(passwd|group):.*\b(sss|ldap|nis|winbind|
 
 func (s *survey) needsAccount(key, kind, database string) {
 	name := s.conf.String(key, "")
-	switches, _ := s.Root.ReadFile("/etc/nsswitch.conf", fileLimit) // without it, only the files count
-	if strings.Trim(name, "+0123456789") == "" || remoteAccounts().Match(switches) {
+	if strings.Trim(name, "+0123456789") == "" {
 		return
 	}
-	if accounts, err := s.Root.ReadFile(database, 16*fileLimit); err == nil && !strings.Contains("\n"+string(accounts), "\n"+name+":") {
+	if accounts, err := s.Root.ReadFile(database, 16*fileLimit); err != nil || strings.Contains("\n"+string(accounts), "\n"+name+":") {
+		return
+	}
+	switches, _ := s.Root.ReadFile("/etc/nsswitch.conf", fileLimit) // without it, only the files count
+	if !remoteAccounts().Match(switches) {
 		s.add(key, fmt.Sprintf("there is no %s %s", kind, name), fmt.Sprintf("create the %s", kind))
 	}
 }
@@ -108,11 +111,21 @@ func (l Launch) daemonObstacles(conf libvirt.Conf) []Obstacle {
 	s.needsAccount("unix_sock_group", "group", "/etc/group")
 	s.socket()
 	if l.Listen && conf.Int("listen_tls", 1) == 1 {
-		s.needs("ca_file", conf.String("ca_file", "/etc/pki/CA/cacert.pem"), false)
-		s.needs("cert_file", conf.String("cert_file", "/etc/pki/libvirt/servercert.pem"), false)
-		s.needs("key_file", conf.String("key_file", "/etc/pki/libvirt/private/serverkey.pem"), false)
+		ca, cert, key := TLSFiles(conf)
+		s.needs("ca_file", ca, false)
+		s.needs("cert_file", cert, false)
+		s.needs("key_file", key, false)
 	}
 	return s.found
+}
+
+// DefaultAuthority is the certificate that the daemon trusts, as a server and as a client.
+const DefaultAuthority = "/etc/pki/CA/cacert.pem"
+
+// TLSFiles returns what the daemon loads for its TLS port.
+func TLSFiles(conf libvirt.Conf) (ca, cert, key string) {
+	return conf.String("ca_file", DefaultAuthority), conf.String("cert_file", "/etc/pki/libvirt/servercert.pem"),
+		conf.String("key_file", "/etc/pki/libvirt/private/serverkey.pem")
 }
 
 func (s *survey) socket() {

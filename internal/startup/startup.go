@@ -33,8 +33,10 @@ type Obstacle struct{ Cause, Remedy string }
 
 // LaunchOf returns how a running daemon would be started again.
 func LaunchOf(h *host.Host, d libvirt.Daemon) Launch {
-	if unit := HostLaunch(h); d.OnHost && unit.Systemd && unit.Name == d.Name {
-		return unit
+	if d.OnHost {
+		if unit := HostLaunch(h); unit.Systemd && unit.Name == d.Name {
+			return unit
+		}
 	}
 	args, _ := d.Args() // one that has exited has none
 	return Launch{Root: d.Files(h), Name: d.Name, ConfFile: d.ConfFile(), Listen: listens(args)}
@@ -57,6 +59,17 @@ func HostLaunch(h *host.Host) Launch {
 		}
 	}
 	return l
+}
+
+// EditedSince reports whether a file has changed since a running daemon read its configuration. The process can be
+// older than that: a container's script may write the file, and then exec the daemon.
+func EditedSince(h *host.Host, d libvirt.Daemon, file string) bool {
+	root, started := d.Files(h), d.Started(h)
+	if started.IsZero() { // old versions take no lock
+		return libvirt.ChangedSinceStart(h, d.Process, root, file)
+	}
+	info, err := root.Stat(file)
+	return err == nil && !libvirt.Changed(info).Before(started)
 }
 
 func listens(args []string) bool {
@@ -107,7 +120,7 @@ func (l Launch) read(file string, keys map[string]rule) (libvirt.Conf, []Obstacl
 
 func (l Launch) unitObstacles() (found []Obstacle) {
 	service := l.Name + ".service"
-	if l.Systemd && l.masked(service) {
+	if l.Systemd && Masked(l.Root, service) {
 		found = append(found, Obstacle{service + " is masked", "run `systemctl unmask " + service + "`"})
 	}
 	if l.Listen && l.activated() {
@@ -121,7 +134,7 @@ func (l Launch) unitObstacles() (found []Obstacle) {
 
 // activated reports whether systemd makes the sockets. The daemon then ignores its own settings for them.
 func (l Launch) activated() bool {
-	return l.Systemd && l.installed(l.Name+".socket") && !l.masked(l.Name+".socket")
+	return l.Systemd && l.installed(l.Name+".socket") && !Masked(l.Root, l.Name+".socket")
 }
 
 func (l Launch) installed(unit string) bool {
@@ -133,11 +146,14 @@ func (l Launch) enabled(daemon string) bool {
 		l.exists("/etc/systemd/system/multi-user.target.wants/"+daemon+".service")
 }
 
-func (l Launch) masked(unit string) bool {
-	return slices.ContainsFunc([]string{"/etc", "/run"}, func(dir string) bool {
-		target, _ := l.Root.Readlink(dir + "/systemd/system/" + unit)
-		return target == "/dev/null"
-	})
+// Masked reports whether a unit of systemd's is masked, for good or until the next boot. What is in /etc counts first.
+func Masked(h *host.Host, unit string) bool {
+	for _, dir := range []string{"/etc/systemd/system/", "/run/systemd/system/"} {
+		if target, err := h.Readlink(dir + unit); !errors.Is(err, fs.ErrNotExist) {
+			return target == "/dev/null"
+		}
+	}
+	return false
 }
 
 func (l Launch) exists(path string) bool {

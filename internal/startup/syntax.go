@@ -32,11 +32,9 @@ type syntaxError struct {
 }
 
 var (
-	blank     = lazy.Regexp(`^(?:\s|#[^\r\n]*)*`)
 	keyName   = lazy.Regexp(`^([A-Za-z]\w*)[ \t]*=[ \t]*`)
 	scalar    = lazy.Regexp(`^(?:([-+]?\d+)|"""((?s:.*?))"""|"([^"\r\n]*)"|'([^'\r\n]*)')`)
 	separator = lazy.Regexp(`^[ \t]*(?:[\r\n;]|#[^\r\n]*|$)`)
-	comma     = lazy.Regexp(`^,`)
 )
 
 type parser struct {
@@ -47,15 +45,31 @@ type parser struct {
 func (p *parser) take(pattern *regexp.Regexp) []string {
 	m := pattern.FindStringSubmatch(p.rest)
 	if m != nil {
-		p.rest, p.line = p.rest[len(m[0]):], p.line+strings.Count(m[0], "\n")
+		p.skip(len(m[0]))
 	}
 	return m
+}
+
+// skipBlank passes over white space and comments. A packaged file is little else, and a pattern takes milliseconds for it.
+func (p *parser) skipBlank() {
+	rest := p.rest
+	for {
+		if rest = strings.TrimLeft(rest, " \t\n\f\r"); !strings.HasPrefix(rest, "#") {
+			break
+		}
+		rest = strings.TrimLeftFunc(rest, func(r rune) bool { return r != '\n' && r != '\r' })
+	}
+	p.skip(len(p.rest) - len(rest))
+}
+
+func (p *parser) skip(length int) {
+	p.rest, p.line = p.rest[length:], p.line+strings.Count(p.rest[:length], "\n")
 }
 
 // parse is as strict as libvirt, where libvirt.ReadConf is lenient. It returns the settings before a mistake.
 func parse(content string) (settings []setting, _ *syntaxError) {
 	p := &parser{rest: content, line: 1}
-	for p.take(blank()); p.rest != ""; p.take(blank()) {
+	for p.skipBlank(); p.rest != ""; p.skipBlank() {
 		s := setting{line: p.line}
 		key := p.take(keyName())
 		if key == nil {
@@ -86,7 +100,7 @@ func (p *parser) value(s *setting) bool {
 		return false
 	}
 	for {
-		p.take(blank())
+		p.skipBlank()
 		if rest, closed := strings.CutPrefix(p.rest, "]"); closed {
 			p.rest, s.kind = rest, list
 			return true
@@ -94,8 +108,8 @@ func (p *parser) value(s *setting) bool {
 		if !more || strings.HasPrefix(p.rest, "[") || !p.value(s) {
 			return false
 		}
-		p.take(blank())
-		more = p.take(comma()) != nil
+		p.skipBlank()
+		p.rest, more = strings.CutPrefix(p.rest, ",")
 	}
 }
 
