@@ -7,47 +7,55 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/memo"
 )
 
 // absentBridges names the bridges that an ADD would create. No DEL removes them.
-func absentBridges(h *host.Host, n *network) (absent []string, err error) {
-	err = h.Enter(func() error {
-		for _, s := range n.steps() {
-			if s.Type != "bridge" {
-				continue
-			}
-			name := s.bridgeName()
-			if _, err := netlink.LinkByName(name); isNotFound(err) {
-				absent = append(absent, name)
-			}
+func absentBridges(h *host.Host, n *network) ([]string, error) {
+	var names []string
+	for _, s := range n.steps() {
+		if s.Type == "bridge" {
+			names = append(names, s.bridgeName())
 		}
-		return nil
-	})
+	}
+	return absentOnHost(h, names)
+}
+
+// absentVLANGateways names the VLANs' gateway interfaces that an ADD would create.
+// No DEL removes one, and it would keep its route and the bridge.
+func absentVLANGateways(h *host.Host, n *network) ([]string, error) {
+	var names []string
+	for _, s := range n.steps() {
+		if s.Type == "bridge" && s.VLAN != 0 && s.isGateway() {
+			names = append(names, fmt.Sprintf("%s.%d", s.bridgeName(), s.VLAN))
+		}
+	}
+	return absentOnHost(h, names)
+}
+
+func absentOnHost(h *host.Host, names []string) (absent []string, err error) {
+	if len(names) > 0 {
+		err = h.Enter(func() (err error) {
+			absent, err = absentLinks(netlink.LinkByName, names)
+			return err
+		})
+	}
 	return absent, err
 }
 
-// absentVLANGateway names a VLAN's gateway interface that an ADD would create, if
-// there is one. No DEL removes it, and it would keep its route and the bridge.
-func absentVLANGateway(h *host.Host, n *network) (absent string, err error) {
-	for _, s := range n.steps() {
-		if s.Type != "bridge" || s.VLAN == 0 || !s.isGateway() {
-			continue
-		}
-		name := fmt.Sprintf("%s.%d", s.bridgeName(), s.VLAN)
-		err := h.Enter(func() error {
-			_, err := netlink.LinkByName(name)
-			return err
-		})
-		if isNotFound(err) {
-			return name, nil
+// absentLinks does not take a link that it cannot look up for one that exists: the probe would leave it behind.
+func absentLinks(find func(string) (netlink.Link, error), names []string) (absent []string, _ error) {
+	for _, name := range names {
+		if _, err := find(name); isNotFound(err) {
+			absent = append(absent, name)
 		} else if err != nil {
-			return "", fmt.Errorf("look for the interface %s: %w", name, err)
+			return nil, fmt.Errorf("look for the interface %s: %w", name, err)
 		}
 	}
-	return "", nil
+	return absent, nil
 }
 
 // removeIdleBridge removes a bridge that the probe caused to exist, unless a pod
@@ -86,5 +94,5 @@ func isRunningBridgePlugin(p host.Process) bool {
 
 func isNotFound(err error) bool {
 	_, ok := errors.AsType[netlink.LinkNotFoundError](err)
-	return ok
+	return ok || errors.Is(err, unix.ERANGE) // the name is too long for any link
 }

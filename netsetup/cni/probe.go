@@ -100,11 +100,11 @@ func probe(ctx context.Context, e *env.Env, timeout time.Duration) check.Result 
 	if name := exclusivePlugin(n); name != "" {
 		return check.Skip("the plugin %s would give the probe a device or an address that a VM may be using", name)
 	}
-	if gateway, err := absentVLANGateway(e.Host, n); err != nil {
+	if gateways, err := absentVLANGateways(e.Host, n); err != nil {
 		return check.CannotLook(err)
-	} else if gateway != "" {
+	} else if len(gateways) > 0 {
 		return check.Skip("the probe would leave the gateway %s and its route behind; "+
-			"it runs once a pod has caused them to exist", gateway)
+			"it runs once a pod has caused them to exist", gateways[0])
 	}
 
 	wait, cancel := stall.WithTimeout(ctx, 4*timeout)
