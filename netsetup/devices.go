@@ -77,7 +77,7 @@ func (d netDevice) check(e *env.Env) *check.Check {
 
 func (d netDevice) inspect(ctx context.Context, h *host.Host) check.Result {
 	notLoaded, nodeMissing, unusable := d.reasons()
-	state, err := d.Look(h)
+	state, err := d.Look(ctx, h)
 	if err != nil {
 		return check.CannotLook(err)
 	}
@@ -90,7 +90,7 @@ func (d netDevice) inspect(ctx context.Context, h *host.Host) check.Result {
 			WithRepair("load "+d.module, func(ctx context.Context) error { return d.Load(ctx, h, d.module) })
 	case !nodeThere:
 		return nodeMissing.Found("%s, though its driver is loaded", d.Absence(state)).
-			WithRepair("make "+d.Path, func(context.Context) error { return d.MakeNode(h) })
+			WithRepair("make "+d.Path, func(ctx context.Context) error { return d.MakeNode(ctx, h) })
 	}
 
 	fd, err := d.Open(h)

@@ -64,12 +64,12 @@ func kvmDevice(e *env.Env) *check.Check {
 		Live:    true, Prepare: true, Blocks: true,
 		Wake:      check.Wake{Paths: check.Paths(kvm.Path)},
 		SlowSweep: true,
-		Inspect:   unlessEmulated(e, func(context.Context) check.Result { return inspectDevice(e, processor, probe) }),
+		Inspect:   unlessEmulated(e, func(ctx context.Context) check.Result { return inspectDevice(ctx, e, processor, probe) }),
 	}
 }
 
-func inspectDevice(e *env.Env, processor func() (cpu, error), p *prober) check.Result {
-	state, err := kvm.Look(e.Host)
+func inspectDevice(ctx context.Context, e *env.Env, processor func() (cpu, error), p *prober) check.Result {
+	state, err := kvm.Look(ctx, e.Host)
 	if err != nil {
 		return check.CannotLook(err)
 	}
@@ -82,7 +82,7 @@ func inspectDevice(e *env.Env, processor func() (cpu, error), p *prober) check.R
 		return explainAbsence(e, state, c)
 	case !state.Exists || state.Wrong != "":
 		return nodeMissing.Found("%s, though KVM is loaded", kvm.Absence(state)).
-			WithRepair("make "+kvm.Path, func(context.Context) error { return kvm.MakeNode(e.Host) })
+			WithRepair("make "+kvm.Path, func(ctx context.Context) error { return kvm.MakeNode(ctx, e.Host) })
 	}
 
 	switch err := p.probe(e.Host); {

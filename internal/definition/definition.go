@@ -56,12 +56,17 @@ func List(ctx context.Context, e *env.Env) (Listing, error) {
 	})
 }
 
+// IsNovas reports whether Nova has written a definition.
+func IsNovas(d *libvirtxml.Domain) bool {
+	return d.Metadata != nil && strings.Contains(d.Metadata.XML, guest.NovaNamespace)
+}
+
 func read(ctx context.Context, e *env.Env, d libvirt.Domain) (VM, bool) {
 	if d.Definition == nil || d.Definition.Devices == nil {
 		return VM{}, false
 	}
 	vm := VM{Name: d.Name, Running: d.Running, Next: d.Definition, Live: d.Definition}
-	if vm.Nova = d.Definition.Metadata != nil && strings.Contains(d.Definition.Metadata.XML, guest.NovaNamespace); vm.Nova {
+	if vm.Nova = IsNovas(d.Definition); vm.Nova {
 		return vm, true
 	}
 	// While the domain is locked, the way it runs is the best that is known.

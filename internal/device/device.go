@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"virtlet-agent/internal/host"
+	"virtlet-agent/internal/memo"
 )
 
 const miscMajor = 10
@@ -46,10 +47,12 @@ type State struct {
 	Wrong string
 }
 
+var driversOfPass memo.Key[string]
+
 // Look reads the device's state.
-func (m Misc) Look(h *host.Host) (State, error) {
+func (m Misc) Look(ctx context.Context, h *host.Host) (State, error) {
 	var s State
-	table, err := h.ReadAttribute("/proc/misc")
+	table, err := driversOfPass.Get(ctx, func() (string, error) { return h.ReadAttribute("/proc/misc") })
 	if err != nil {
 		return s, err
 	}
@@ -97,13 +100,13 @@ func (m Misc) Load(ctx context.Context, h *host.Host, module string) error {
 	if err := h.LoadModule(ctx, module); err != nil {
 		return err
 	}
-	return m.MakeNode(h)
+	return m.MakeNode(ctx, h)
 }
 
 // MakeNode makes the node, for root alone, unless the right one is there. It
 // replaces a wrong node or an empty placeholder, and nothing that holds data.
-func (m Misc) MakeNode(h *host.Host) error {
-	s, err := m.Look(h)
+func (m Misc) MakeNode(ctx context.Context, h *host.Host) error {
+	s, err := m.Look(memo.With(ctx, new(memo.Scope)), h) // the driver may just have been loaded
 	switch {
 	case err != nil:
 		return err

@@ -12,6 +12,7 @@ import (
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/definition"
+	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/libvirt"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/reach"
@@ -72,11 +73,22 @@ func (s *survey) views(ctx context.Context) *files {
 		f.qemu = f.daemon // Virtlet's QEMU runs in another container, by way of a setuid program
 		return f
 	}
-	conf, err := libvirt.ReadConf(libvirt.DaemonRoot(ctx, s.Host), libvirt.QEMUConf)
+	conf, err := s.driverConf(ctx)
 	f.chowns = conf.Int("dynamic_ownership", 1) != 0
 	f.qemu, f.err = s.QEMUFiles(ctx)
 	f.err = errors.Join(f.err, err)
 	return f
+}
+
+// driverConf is the host's qemu.conf where no daemon can be seen, as the files then are the host's too.
+func (s *survey) driverConf(ctx context.Context) (libvirt.Conf, error) {
+	d, err := s.RunningDaemon(ctx)
+	if errors.Is(err, facts.ErrNoDaemon) {
+		d = libvirt.Daemon{OnHost: true}
+	} else if err != nil {
+		return nil, err
+	}
+	return s.DriverConf(ctx, d)
 }
 
 // look asks about each path once, as many VMs share an emulator, a firmware or a base image.

@@ -99,8 +99,8 @@ func (s *survey) needUSB(vm definition.VM, source *libvirtxml.DomainHostdevSubsy
 		id := strings.ReplaceAll(source.Vendor.ID+":"+source.Product.ID, "0x", "")
 		entries, _ := s.Host.ReadDir(usbDevices) // a host can have no USB at all
 		if !slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
-			vendor, _ := s.Host.ReadAttribute(path.Join(usbDevices, entry.Name(), "idVendor"))
-			product, _ := s.Host.ReadAttribute(path.Join(usbDevices, entry.Name(), "idProduct"))
+			vendor, _ := s.attribute(path.Join(usbDevices, entry.Name(), "idVendor"))
+			product, _ := s.attribute(path.Join(usbDevices, entry.Name(), "idProduct"))
 			return vendor+":"+product == id
 		}) {
 			s.add(vm, what, deviceReasons.missing.Found("the host has no device %s", id).WithRemedy(remedy))

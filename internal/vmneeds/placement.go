@@ -77,7 +77,7 @@ func (s *survey) needOnline(vm definition.VM, kind, file string, sets []string) 
 	if len(sets) == 0 {
 		return
 	}
-	text, err := s.Host.ReadAttribute(file)
+	text, err := s.attribute(file)
 	if err != nil {
 		s.add(vm, "the pinning", check.CannotLook(err))
 		return
@@ -121,7 +121,7 @@ func (s *survey) needHugepages(vm definition.VM) bool {
 	for _, size := range slices.Sorted(maps.Keys(demand)) {
 		var pages uint
 		for _, dir := range dirs {
-			text, _ := s.Host.ReadAttribute(fmt.Sprintf("%s/hugepages/hugepages-%dkB/%s", dir, size, counter)) // absent, there are none
+			text, _ := s.attribute(fmt.Sprintf("%s/hugepages/hugepages-%dkB/%s", dir, size, counter)) // absent, there are none
 			count, _ := strconv.ParseUint(text, 10, 0)
 			pages += uint(count)
 		}
@@ -135,10 +135,12 @@ func (s *survey) needHugepages(vm definition.VM) bool {
 
 func kibText(kib uint) string { return strings.Replace(space.Size(uint64(kib)<<10), ".0 ", " ", 1) }
 
-func (s *survey) usualPageKiB() (size uint) {
-	text, _ := s.Host.Meminfo("Hugepagesize") // without the line, the kernel has no hugepages
-	_, _ = fmt.Sscan(text, &size)
-	return size
+func (s *survey) usualPageKiB() uint {
+	if s.pageKiB == 0 {
+		text, _ := s.Host.Meminfo("Hugepagesize") // without the line, the kernel has no hugepages
+		_, _ = fmt.Sscan(text, &s.pageKiB)
+	}
+	return s.pageKiB
 }
 
 // hugepageDemand returns how much memory a VM takes in pages of each size. libvirt writes all sizes in KiB.

@@ -21,6 +21,27 @@ type survey struct {
 	files  *files // made when the first file is looked at
 	// local are the paths on the host's own disks that were looked at.
 	local []string
+	// attributes are the kernel's files that have been read, by path.
+	attributes map[string]attribute
+	pageKiB    uint // 0 until it has been read
+}
+
+type attribute struct {
+	text string
+	err  error
+}
+
+// attribute reads each file once, as all VMs are compared with the same CPUs, pages and devices.
+func (s *survey) attribute(path string) (string, error) {
+	a, known := s.attributes[path]
+	if !known {
+		if s.attributes == nil {
+			s.attributes = map[string]attribute{}
+		}
+		a.text, a.err = s.Host.ReadAttribute(path)
+		s.attributes[path] = a
+	}
+	return a.text, a.err
 }
 
 type fault struct {

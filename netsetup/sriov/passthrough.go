@@ -30,10 +30,9 @@ func (n *node) passthroughEvidence(ctx context.Context) string {
 	if slices.ContainsFunc(args, func(arg host.BootArg) bool { return strings.ReplaceAll(arg.Name, "_", "-") == "vfio-pci.ids" }) {
 		return "the kernel's command line gives devices to vfio-pci"
 	}
-	const bus = "/sys/bus/pci/devices"
-	devices, _ := n.Host.ReadDir(bus)
+	devices, _ := n.Host.ReadDir(pciDevices)
 	for _, device := range devices {
-		if driver, _ := n.Host.ReadAttribute(path.Join(bus, device.Name(), "driver_override")); driver == "vfio-pci" {
+		if driver, _ := n.Host.ReadAttribute(path.Join(pciDevices, device.Name(), "driver_override")); driver == "vfio-pci" {
 			return device.Name() + " is set aside for vfio-pci"
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
@@ -62,13 +63,14 @@ func networks(e *env.Env, w *linkWatch) *check.Check {
 func inspectNetworks(ctx context.Context, e *env.Env, w *linkWatch, t *topology) check.Result {
 	var findings []check.Result
 	var active []string
+	routes := sync.OnceValues(func() ([]route, error) { return readRoutes(t.daemon.Process) })
 	for _, n := range t.networks {
 		users := t.domains(func(p plug) bool { return p.network == n.Name })
 		if !n.Autostart && len(users) == 0 {
 			continue
 		}
 		w.watch(ctx)
-		for _, r := range judgeNetwork(ctx, e, t, n) {
+		for _, r := range judgeNetwork(ctx, e, t, n, routes) {
 			findings = append(findings, affecting(r, users))
 		}
 		active = append(active, n.Name)
@@ -98,13 +100,13 @@ type networkSite struct {
 	processes []host.Process
 }
 
-func judgeNetwork(ctx context.Context, e *env.Env, t *topology, n libvirt.Network) []check.Result {
+func judgeNetwork(ctx context.Context, e *env.Env, t *topology, n libvirt.Network, routes func() ([]route, error)) []check.Result {
 	if n.Err != nil {
 		return []check.Result{check.CannotLook(fmt.Errorf("network %s: %w", n.Name, n.Err))}
 	}
 	s := networkSite{network: network{n.Definition}, topology: t}
 	var err error
-	if s.routes, err = readRoutes(t.daemon.Process); err == nil {
+	if s.routes, err = routes(); err == nil {
 		s.processes, err = e.Host.Processes(ctx)
 	}
 	switch {

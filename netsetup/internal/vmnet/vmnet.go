@@ -6,16 +6,17 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"libvirt.org/go/libvirtxml"
 
 	"virtlet-agent/internal/check"
+	"virtlet-agent/internal/definition"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/facts"
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/libvirt"
+	"virtlet-agent/internal/memo"
 )
 
 // settle is how long libvirt may take over starting or stopping a network, or plugging in a guest.
@@ -64,6 +65,9 @@ func inspect(e *env.Env, look func(context.Context, *topology) check.Result) fun
 	}
 }
 
+var topologyOfPass memo.Key[*topology]
+
+// readTopology asks for the facts on behalf of each check, so that each runs again when they change.
 func readTopology(ctx context.Context, e *env.Env) (*topology, error) {
 	daemon, err := e.RunningDaemon(ctx)
 	if err != nil {
@@ -79,11 +83,13 @@ func readTopology(ctx context.Context, e *env.Env) (*topology, error) {
 		(!fromDaemon || slices.ContainsFunc(domains, usesNetwork)) {
 		return nil, err
 	}
-	root := daemon.Files(e.Host)
-	if _, err := root.Stat("/sys/class/net/lo"); err != nil { // or every link would seem to be missing
-		return nil, err
-	}
-	return newTopology(daemon, root, networks, domains), nil
+	return topologyOfPass.Get(ctx, func() (*topology, error) {
+		root := daemon.Files(e.Host)
+		if _, err := root.Stat("/sys/class/net/lo"); err != nil { // or every link would seem to be missing
+			return nil, err
+		}
+		return newTopology(daemon, root, networks, domains), nil
+	})
 }
 
 func interfaces(d libvirt.Domain) []libvirtxml.DomainInterface {
@@ -91,10 +97,6 @@ func interfaces(d libvirt.Domain) []libvirtxml.DomainInterface {
 		return nil
 	}
 	return d.Definition.Devices.Interfaces
-}
-
-func isNovas(d libvirt.Domain) bool {
-	return d.Definition.Metadata != nil && strings.Contains(d.Definition.Metadata.XML, "openstack.org/xmlns/libvirt/nova")
 }
 
 func usesNetwork(d libvirt.Domain) bool {
@@ -111,7 +113,7 @@ func newTopology(daemon libvirt.Daemon, root *host.Host, networks []libvirt.Netw
 				continue
 			}
 			p := t.plug(card)
-			if !d.Running && isNovas(d) && p.bridge != integrationBridge {
+			if !d.Running && definition.IsNovas(d.Definition) && p.bridge != integrationBridge {
 				continue // Nova makes an instance's own bridges anew at each start
 			}
 			if p.domain = d.Name; d.State == "running" && d.Err == nil && card.Target != nil {
