@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"virtlet-agent/internal/config"
 	"virtlet-agent/internal/profile"
 	"virtlet-agent/internal/settings"
 )
@@ -54,9 +55,9 @@ const (
 	virtletTranslations    = "virtlet-image-translations"
 	defaultTranslationsDir = "/etc/virtlet/images"
 
-	cephUser = "CEPH_CINDER_USER"
-	cephUUID = "LIBVIRT_CEPH_CINDER_SECRET_UUID"
-	cephKey  = "CEPH_CINDER_KEYRING"
+	cephUser = string(config.CephUser)
+	cephUUID = string(config.CephSecretUUID)
+	cephKey  = string(config.CephKey)
 
 	cephVolume = "virtlet-agent-ceph"
 )

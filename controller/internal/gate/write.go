@@ -49,7 +49,6 @@ func (g *Gate) planWrite(d *draft, p *Plan, now time.Time) {
 	if d.next.Taint != "" || d.next.Nova == nodeapi.Closed || d.next.Nova == nodeapi.Braked {
 		d.next.Reason = cmp.Or(v.reason, d.last.Reason)
 	}
-	note := d.next
 	if g.options.Previews() {
 		g.events = append(g.events, g.noteEvents(d, true)...)
 		n.preview = d.next
@@ -60,8 +59,8 @@ func (g *Gate) planWrite(d *draft, p *Plan, now time.Time) {
 				d.next.Reason = d.last.Reason
 			}
 		}
-		note = d.next
 	}
+	note := d.next
 	tainted := n.tainted
 	if !g.options.DryRun {
 		tainted = note.Taint == nodeapi.Closed || tainted && !n.ownsTaint
