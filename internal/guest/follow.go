@@ -35,7 +35,14 @@ func (t *Tracker) receive(ctx context.Context, change libvirt.Change) {
 	t.mu.Lock()
 	t.stale = true
 	root := t.root
+	if change.Name == "" { // any VM may have a new QEMU
+		t.events++
+		t.gapAt = t.events
+	}
 	t.mu.Unlock()
+	if change.Kind == libvirt.Disconnected {
+		return // there is nobody to ask, and the next connection announces itself
+	}
 	defer t.signal()
 	if change.Name == "" {
 		return

@@ -45,6 +45,8 @@ type Tracker struct {
 	surveyed bool
 	// events counts libvirt's events. It is the records' clock.
 	events int
+	// gapAt is the last time at which events may have been missed.
+	gapAt int
 	// turn counts the VMs that have had their turn.
 	turn int
 }
@@ -208,7 +210,9 @@ func (t *Tracker) nextTurns(domains []libvirt.Domain) map[string]bool {
 
 // settled reports whether a VM was last seen to run well, and libvirt has said nothing of it since.
 func (t *Tracker) settled(d libvirt.Domain) (well bool) {
-	t.with(d.Name, func(r *record) { well = d.State == "running" && d.Err == nil && r.wellUntil > r.changedAt })
+	t.with(d.Name, func(r *record) {
+		well = d.State == "running" && d.Err == nil && r.wellUntil > max(r.changedAt, t.gapAt)
+	})
 	return well
 }
 
