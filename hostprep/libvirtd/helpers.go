@@ -110,7 +110,7 @@ func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Res
 			return check.Skip("only root can read whether %s needs %s, which is not there", libvirt.QEMUConf, s.program)
 		case confErr != nil:
 			return check.CannotLook(confErr)
-		case startup.EditedSince(e.Host, d, libvirt.QEMUConf) && (s.program != "virtlogd" || !guestsUseVirtlogd(d.Files(e.Host))):
+		case !s.inUse(ctx, e, d):
 			findings = append(findings, helperWanted.Found("%s; it is needed because %s", fault, s.because).WithRemedy("%s", remedy))
 		default:
 			findings = append(findings, helperDown.Found("%s, so no VM can start; it is needed because %s", fault, s.because).
@@ -121,6 +121,13 @@ func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Res
 		seen = []string{"qemu.conf needs neither virtlogd nor a lock manager"}
 	}
 	return check.Merge(check.OK("%s", strings.Join(seen, "; ")), findings...)
+}
+
+// inUse reports whether the daemon is sure to call a service. It reads qemu.conf only when it starts.
+func (s service) inUse(ctx context.Context, e *env.Env, d libvirt.Daemon) bool {
+	return !startup.EditedSince(e.Host, d, libvirt.QEMUConf) ||
+		s.program == "virtlogd" && guestsUseVirtlogd(d.Files(e.Host)) ||
+		errorNames(ctx, e, path.Base(s.socket))
 }
 
 // judge returns what is wrong with a service, or "".
@@ -135,7 +142,7 @@ func (s service) judge(e *env.Env, d libvirt.Daemon, state libvirt.Service) (fau
 		status, _ := p.Status()
 		return status.State == "T" || status.State == "t"
 	})
-	switch {
+	switch unmask := startup.Unmask(e.Host, s.program+".service"); {
 	case !state.Exists:
 		return fmt.Sprintf("%s cannot be reached: %s does not exist", s.program, s.socket), remedy
 	case !state.Listens:
@@ -144,9 +151,9 @@ func (s service) judge(e *env.Env, d libvirt.Daemon, state libvirt.Service) (fau
 		pid := state.Processes[0].PID
 		return fmt.Sprintf("%s (process %d) is stopped", s.program, pid), fmt.Sprintf("resume it with `kill -CONT %d`", pid)
 	case len(state.Processes) > 0 || !d.OnHost:
-	case startup.Masked(e.Host, s.program+".service"):
+	case unmask != "":
 		return s.program + ".service is masked, so its socket cannot start it",
-			fmt.Sprintf("run `systemctl unmask %s.service`, and start %[1]s.socket again", s.program)
+			fmt.Sprintf("run `%s`, and start %s.socket again", unmask, s.program)
 	case !installed(e.Host, standardPath, s.program):
 		return s.program + " is not installed, so its socket cannot start it", "install " + s.program + ", and start its socket again"
 	}

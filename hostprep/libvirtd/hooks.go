@@ -84,10 +84,14 @@ func inspectHooks(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Resul
 
 // daemonRuns reports whether the daemon is sure to call a hook. It looks for hooks only when it starts or reloads.
 func daemonRuns(ctx context.Context, e *env.Env, d libvirt.Daemon, file string) bool {
-	return !startup.EditedSince(e.Host, d, file) ||
-		slices.ContainsFunc(daemonlog.Errors(ctx, e.Host, e.Profile), func(logged daemonlog.Entry) bool {
-			return strings.Contains(logged.Message, file)
-		})
+	return !startup.EditedSince(e.Host, d, file) || errorNames(ctx, e, file)
+}
+
+// errorNames reports whether the daemon has logged an error that names a file.
+func errorNames(ctx context.Context, e *env.Env, file string) bool {
+	return slices.ContainsFunc(daemonlog.Errors(ctx, e.Host, e.Profile), func(logged daemonlog.Entry) bool {
+		return strings.Contains(logged.Message, file)
+	})
 }
 
 // whyNotRunnable completes "the hook ...", or returns "".

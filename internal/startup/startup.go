@@ -120,8 +120,8 @@ func (l Launch) read(file string, keys map[string]rule) (libvirt.Conf, []Obstacl
 
 func (l Launch) unitObstacles() (found []Obstacle) {
 	service := l.Name + ".service"
-	if l.Systemd && Masked(l.Root, service) {
-		found = append(found, Obstacle{service + " is masked", "run `systemctl unmask " + service + "`"})
+	if unmask := Unmask(l.Root, service); l.Systemd && unmask != "" {
+		found = append(found, Obstacle{service + " is masked", "run `" + unmask + "`"})
 	}
 	if l.Listen && l.activated() {
 		found = append(found, Obstacle{
@@ -134,7 +134,7 @@ func (l Launch) unitObstacles() (found []Obstacle) {
 
 // activated reports whether systemd makes the sockets. The daemon then ignores its own settings for them.
 func (l Launch) activated() bool {
-	return l.Systemd && l.installed(l.Name+".socket") && !Masked(l.Root, l.Name+".socket")
+	return l.Systemd && l.installed(l.Name+".socket") && Unmask(l.Root, l.Name+".socket") == ""
 }
 
 func (l Launch) installed(unit string) bool {
@@ -146,14 +146,19 @@ func (l Launch) enabled(daemon string) bool {
 		l.exists("/etc/systemd/system/multi-user.target.wants/"+daemon+".service")
 }
 
-// Masked reports whether a unit of systemd's is masked, for good or until the next boot. What is in /etc counts first.
-func Masked(h *host.Host, unit string) bool {
-	for _, dir := range []string{"/etc/systemd/system/", "/run/systemd/system/"} {
-		if target, err := h.Readlink(dir + unit); !errors.Is(err, fs.ErrNotExist) {
-			return target == "/dev/null"
+// Unmask returns the command that unmasks a unit of systemd's, or "" if it is not masked.
+// A mask that lasts until the next boot needs a command of its own, and a unit in /etc overrides it.
+func Unmask(h *host.Host, unit string) string {
+	var commands []string
+	for _, place := range []struct{ dir, flag string }{{"/etc/systemd/system/", ""}, {"/run/systemd/system/", "--runtime "}} {
+		target, err := h.Readlink(place.dir + unit)
+		if target == "/dev/null" {
+			commands = append(commands, "systemctl unmask "+place.flag+unit)
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			break
 		}
 	}
-	return false
+	return strings.Join(commands, " && ")
 }
 
 func (l Launch) exists(path string) bool {

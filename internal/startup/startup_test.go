@@ -28,6 +28,30 @@ func TestAnEditCountsFromTheDriversLockOrElseFromTheStartOfTheProcess(t *testing
 	}
 }
 
+func TestEachMaskThatCountsHasItsCommand(t *testing.T) {
+	const lasting, runtime = "systemctl unmask a.service", "systemctl unmask --runtime a.service"
+	for _, c := range []struct{ inEtc, inRun, want string }{
+		{"", "", ""},
+		{"/dev/null", "", lasting},
+		{"", "/dev/null", runtime},
+		{"/dev/null", "/dev/null", lasting + " && " + runtime},
+		{"/opt/a.service", "/dev/null", ""},
+	} {
+		h := fixture.New(t, "libvirt", fixture.Files{"/etc/systemd/system/b.service": "", "/run/systemd/system/b.service": ""})
+		for dir, target := range map[string]string{"/etc": c.inEtc, "/run": c.inRun} {
+			if target == "" {
+				continue
+			}
+			if err := os.Symlink(target, h.Path(dir+"/systemd/system/a.service")); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if got := Unmask(h.Host, "a.service"); got != c.want {
+			t.Errorf("%+v: %q", c, got)
+		}
+	}
+}
+
 func TestAnAccountIsMissingOnlyIfTheFilesHaveThemAll(t *testing.T) {
 	for switches, want := range map[string]int{"passwd: files\n": 1, "passwd: files sss\n": 0} {
 		h := fixture.New(t, "libvirt", fixture.Files{
