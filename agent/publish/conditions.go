@@ -40,7 +40,7 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 		if kind == nodeapi.VMHostReady {
 			continue
 		}
-		results := slices.DeleteFunc(slices.Clone(shown), func(f finding) bool { return catalog.Condition(f.ID) != kind })
+		results := matching(shown, func(f finding) bool { return catalog.Condition(f.ID) == kind })
 		if len(results) == 0 {
 			want.unselected = append(want.unselected, kind)
 			continue
@@ -65,6 +65,16 @@ func computeStatus(shown []finding, node *kube.Node, inStartupGrace bool) desire
 	return want
 }
 
+// matching copies only what it keeps: findings are large, and a fault waits for this.
+func matching(findings []finding, keep func(finding) bool) (kept []finding) {
+	for _, f := range findings {
+		if keep(f) {
+			kept = append(kept, f)
+		}
+	}
+	return kept
+}
+
 // sign tells the controller which boot the verdict is about, and how to see that its agent lives.
 func (want *desiredStatus) sign(r nodeapi.Reporter) {
 	for i, c := range want.conditions {
@@ -82,7 +92,7 @@ func severity(problem kube.Condition) int {
 // anything else only when all of them have been inspected.
 func problem(kind string, results []finding) (c kube.Condition, known bool) {
 	at := func(l level) []finding {
-		return slices.DeleteFunc(slices.Clone(results), func(f finding) bool { return f.level() != l })
+		return matching(results, func(f finding) bool { return f.level() == l })
 	}
 	troubled := func(status metav1.ConditionStatus, results []finding) kube.Condition {
 		var texts []string

@@ -174,7 +174,7 @@ func (r *recorder) next() (first *series, due time.Time) {
 	defer r.mu.Unlock()
 	for _, s := range r.series {
 		at := s.pending.First.Time
-		if !strings.HasPrefix(s.check, guestPrefix) {
+		if s.pending.Type == warning && !strings.HasPrefix(s.check, guestPrefix) {
 			at = at.Add(conditionFirst)
 		}
 		if s.notBefore.After(at) {

@@ -155,6 +155,7 @@ func (p *Publisher) advance(d *damper, now time.Time) (due time.Time, differs bo
 func (p *Publisher) shown(now time.Time) (results []finding, next time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	results = make([]finding, 0, len(p.dampers))
 	for i := range p.dampers {
 		due, _ := p.advance(&p.dampers[i], now)
 		results, next = append(results, p.dampers[i].shown), earliest(next, due)

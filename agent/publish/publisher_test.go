@@ -317,6 +317,20 @@ func TestAnAbsentAPIIsSparedAndThenToldAll(t *testing.T) {
 	})
 }
 
+func TestAFaultsConditionIsWrittenBeforeItsEvent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCluster(t, kvm)
+		c.see(kvm, passing, time.Minute)
+		writes := len(c.writes)
+		if c.see(kvm, broken, 0); len(c.writes) == writes || len(c.events) != 0 {
+			t.Errorf("at once, %d writes made the Events %v", len(c.writes)-writes, c.events)
+		}
+		if c.pass(conditionFirst); len(c.events) == 0 {
+			t.Error("no Event has followed")
+		}
+	})
+}
+
 func TestRepeatsAreCountedInOneEventWithFewWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c, name := newCluster(t, kvm), eventName("n", kvm, "Repaired")
