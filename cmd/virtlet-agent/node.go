@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"runtime"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -29,9 +28,7 @@ type node struct {
 }
 
 func openNode(cmd *cobra.Command, flags *config.Flags, mode env.Mode) (*node, error) {
-	// Waking a second core costs more than a short pass gains from it, and
-	// the compression of a log should take no more than one from the VMs.
-	runtime.GOMAXPROCS(1)
+	tuneRuntime(mode)
 	if err := flags.Load(); err != nil {
 		return nil, err
 	}
