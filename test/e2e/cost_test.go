@@ -84,6 +84,7 @@ func BenchmarkRunAtRest(b *testing.B) {
 	// The window holds one slow sweep, and on average one heartbeat.
 	const warmUp, window = 20 * time.Second, 5 * time.Minute
 	r := newReadyNode(b)
+	r.node.Install("./test/helpers/cputime")
 	r.defineDomains(1)
 	agents := map[string]*runAgent{}
 	for release, sh := range map[string]*lab.Shell{"": r.sh, "release-": r.sh.InstallLastRelease()} {
@@ -92,6 +93,7 @@ func BenchmarkRunAtRest(b *testing.B) {
 			r.api.CreateNode(name)
 			agents[name] = runStartWithDefaults(r.node, sh, "--profile", profile, "--node-name", name,
 				"--kubeconfig", r.api.UserKubeconfig(name, "agents"))
+			time.Sleep(time.Second) // or their beats would meet, and one would warm the caches for the next
 		}
 	}
 	time.Sleep(warmUp)
@@ -109,10 +111,10 @@ func BenchmarkRunAtRest(b *testing.B) {
 	}
 }
 
-// cpuMillis is the CPU time of a process's threads, in nanoseconds at the source, and of the children that it has reaped.
+// cpuMillis is the CPU time of a process, and of the children that it has reaped. It needs the helper cputime.
 func cpuMillis(t testing.TB, sh *lab.Shell, pid int) float64 {
-	return number(t, sh.Sh(fmt.Sprintf(`cd /proc/%d
-		awk 'FILENAME == "stat" {ms += ($16 + $17) * 10; next} {ms += $1 / 1e6} END {printf "%%f", ms}' stat task/*/schedstat`, pid)))
+	children := number(t, sh.Must("awk", "{print ($16 + $17) * 10}", fmt.Sprintf("/proc/%d/stat", pid)))
+	return children + number(t, sh.Must("cputime", fmt.Sprint(pid)))/1e6
 }
 
 func BenchmarkScale(b *testing.B) {

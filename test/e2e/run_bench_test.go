@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"strings"
@@ -75,7 +76,8 @@ func BenchmarkLibvirtdDeathToCondition(b *testing.B) {
 	r := newReadyNode(b)
 	kill := func() { r.libvirtd.Signal(syscall.SIGKILL) }
 	client := runAdmin(b, r.api)
-	// The floor is one patch from a client that is already connected.
+	// The floor is one patch from a client that is already connected. The kernel must first tear the daemon down,
+	// and only then closes its sockets: the bare watcher waits for that, too.
 	patch := func() {
 		body := `{"status":{"conditions":[{"type":"LibvirtProblem","status":"True"}]}}`
 		err := client.REST().Patch(types.StrategicMergePatchType).AbsPath("/api/v1/nodes", r.name, "status").
@@ -96,6 +98,19 @@ func BenchmarkLibvirtdDeathToCondition(b *testing.B) {
 			r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
 		}
 		times["floor-"] = append(times["floor-"], runTimeFault(r.runSite, "LibvirtProblem", patch))
+		r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
+
+		daemon, err := r.node.DialContext(b.Context(), "unix", lab.LibvirtSocket)
+		if err != nil {
+			b.Fatal(err)
+		}
+		times["bare-watcher-"] = append(times["bare-watcher-"], runTimeFault(r.runSite, "LibvirtProblem", func() {
+			kill()
+			_, _ = io.Copy(io.Discard, daemon)
+			patch()
+		}))
+		_ = daemon.Close()
+		r.startLibvirtd()
 		r.sh.Must("virtlet-agent", "uninstall", "--all-nodes")
 	}
 	for name, samples := range times {
