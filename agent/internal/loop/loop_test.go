@@ -222,6 +222,16 @@ func TestAStormOfEventsIsPacedAndItsLastIsNotLost(t *testing.T) {
 	})
 }
 
+func TestAWakeThatWaitsDoesNotHoldBackOneThatDoesNot(t *testing.T) {
+	task, now := newTask(&check.Check{}), time.Now()
+	task.wake(&task.urgent, now, settle)
+	task.wake(&task.urgent, now, 0)
+	task.wake(&task.urgent, now, settle)
+	if wait := task.due.Sub(now); wait != 0 {
+		t.Errorf("the check waits for %v", wait)
+	}
+}
+
 func TestOneMissedDeadlineDoesNotCount(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := newProbe("x.a"), newProbe("x.b", "x.a")

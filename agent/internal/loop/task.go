@@ -47,7 +47,8 @@ type task struct {
 // An allowance bounds how often one kind of event runs a check.
 type allowance struct {
 	limiter *rate.Limiter
-	granted time.Time // the run that the events so far have been promised
+	// granted is the run that the events so far have been promised, and earliest how far the limiter lets it move up.
+	granted, earliest time.Time
 }
 
 func newTask(c *check.Check) *task {
@@ -65,8 +66,13 @@ func (t *task) polled() bool {
 
 // wake asks for a run after delay, or as much later as the allowance demands.
 func (t *task) wake(a *allowance, now time.Time, delay time.Duration) {
-	if !a.granted.After(now) {
-		a.granted = now.Add(max(delay, a.limiter.ReserveN(now, 1).DelayFrom(now)))
+	promised := a.granted.After(now)
+	if !promised {
+		a.earliest = now.Add(a.limiter.ReserveN(now, 1).DelayFrom(now))
+	}
+	// A dying daemon's files are closed before its socket is, and their delay must not hold back the socket's signal.
+	if at := now.Add(max(delay, a.earliest.Sub(now))); !promised || at.Before(a.granted) {
+		a.granted = at
 	}
 	t.dueBy(a.granted)
 }
