@@ -92,7 +92,12 @@ func neededServices(conf libvirt.Conf) (needed []service) {
 }
 
 func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Result {
-	conf, confErr := e.DriverConf(ctx, d) // it is often for root alone
+	conf, err := e.DriverConf(ctx, d)
+	if errors.Is(err, fs.ErrPermission) {
+		return check.Skip("only root can read which helpers %s needs", libvirt.QEMUConf)
+	} else if err != nil {
+		return check.CannotLook(err)
+	}
 	var findings []check.Result
 	var seen []string
 	for _, s := range neededServices(conf) {
@@ -106,10 +111,6 @@ func inspectHelpers(ctx context.Context, e *env.Env, d libvirt.Daemon) check.Res
 			for _, p := range state.Processes {
 				e.WatchProcess(ctx, p.PID)
 			}
-		case errors.Is(confErr, fs.ErrPermission):
-			return check.Skip("only root can read whether %s needs %s, which is not there", libvirt.QEMUConf, s.program)
-		case confErr != nil:
-			return check.CannotLook(confErr)
 		case !s.inUse(ctx, e, d):
 			findings = append(findings, helperWanted.Found("%s; it is needed because %s", fault, s.because).WithRemedy("%s", remedy))
 		default:

@@ -68,6 +68,8 @@ func TestLibvirtsHelpersAreNamedWhereAStartNeedsThem(t *testing.T) {
 		virtlockd.Kill()
 		helpersCheck(sh, id).Want(t, id, lab.Fail, "HelperDown", "virtlockd", "lock_manager")
 		helpersWantStart(t, n, "plain", false)
+		n.Must("chmod", "600", "/etc/libvirt/qemu.conf")
+		helpersCheck(sh.User(lab.Nobody), id).Want(t, id, lab.Skip, "", "only root can read which")
 		n.Must("touch", "/etc/libvirt/qemu.conf") // the failed start shows that the daemon has the setting all the same
 		helpersCheck(sh, id).Want(t, id, lab.Fail, "HelperDown", "virtlockd")
 		n.Sh("sed -i /lock_manager/d /etc/libvirt/qemu.conf")
