@@ -15,7 +15,7 @@ import (
 // and passes. libvirtd, its guest, containerd and the API server are real.
 type readyNode struct {
 	*runSite
-	libvirtd *lab.Proc
+	libvirtd, proxy *lab.Proc
 }
 
 func newReadyNode(t testing.TB) *readyNode {
@@ -34,7 +34,7 @@ func newReadyNode(t testing.TB) *readyNode {
   roleRef: {kind: Role, name: agents}, subjects: [{kind: Group, name: agents}]}`)
 
 	n.Start(strings.Fields("/opt/kubelet " + criRemote)...)
-	n.Start(strings.Fields("/opt/criproxy " + criConnect)...)
+	r.startProxy()
 	fakecri.Serve(t, n.Listen("unix", "/run/criproxy.sock"), "runtime.v1alpha2", fakecri.Named("containerd"))
 	fakecri.Serve(t, n.Listen("unix", "/run/virtlet.sock"), "runtime.v1alpha2", fakecri.Named("virtlet"))
 	if !n.Try("grep -q vhost-net /proc/misc") {
@@ -57,6 +57,10 @@ func newReadyNode(t testing.TB) *readyNode {
 func (r *readyNode) startLibvirtd() {
 	r.libvirtd = r.node.Start("unshare", "--mount", "--propagation=slave", "libvirtd")
 	r.libvirtd.Await("libvirtd to answer", r.node.LibvirtAnswers)
+}
+
+func (r *readyNode) startProxy() {
+	r.proxy = r.node.Start(strings.Fields("/opt/criproxy " + criConnect)...)
 }
 
 // startAgent starts `run` with its defaults, as its pod would.

@@ -118,6 +118,11 @@ func BenchmarkLibvirtdDeathToCondition(b *testing.B) {
 	}
 }
 
+func BenchmarkProxyDeathToCondition(b *testing.B) {
+	r := newReadyNode(b)
+	runBenchmarkFault(b, r, "VMRuntimeProblem", func() { r.proxy.Signal(syscall.SIGKILL) }, r.startProxy)
+}
+
 func BenchmarkFileFaultToCondition(b *testing.B) {
 	r := newReadyNode(b)
 	// One rename puts a link to itself in the place of a directory, which has no repair.
