@@ -108,7 +108,7 @@ var traits = []trait{
 	{"B", "decides the exit status of prepare", func(c *check.Check) bool { return c.Blocks }},
 	{"W", "never fails (but for net.vhost under the profile kubevirt)", func(c *check.Check) bool { return !c.CanFail() }},
 	{"R", "only in run", func(c *check.Check) bool { return c.RunOnly }},
-	{"D", "only with check --deep", func(c *check.Check) bool { return c.Deep }},
+	{"D", "only with check --deep, or for vms.canary also with run --canary", func(c *check.Check) bool { return c.Deep }},
 }
 
 func traitsOf(c *check.Check) (letters, meanings []string) {

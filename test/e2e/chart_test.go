@@ -155,7 +155,7 @@ func TestTheAgentBesideAChartLikeOpenStackHelms(t *testing.T) {
 	})
 
 	step("a bare check in the agent's pod is clean", func(t *testing.T, s chartSite) {
-		s.admin(helm3, chartManual(t, "Verify"))
+		s.admin(helm3, "NAMESPACE=openstack\n"+chartManual(t, "Verify"))
 		report := lab.ParseReport(t, s.Run(append(exec, "-o", "json")...))
 		report.WantCode(t, 0)
 		report.Want(t, "libvirt.ceph", lab.OK, "", "the configured key", chartExternalUUID)

@@ -1,27 +1,11 @@
 package e2e
 
 import (
-	"regexp"
 	"strings"
 	"testing"
 
 	"virtlet-agent/test/lab"
 )
-
-// hostBlocks returns the sh blocks under a heading of the manual.
-func hostBlocks(t *testing.T, page, heading string) []string {
-	t.Helper()
-	_, section, _ := strings.Cut(deploySource(t, page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	var blocks []string
-	for _, match := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(section, -1) {
-		blocks = append(blocks, match[1])
-	}
-	if len(blocks) == 0 {
-		t.Fatalf("%s has no commands under %q", page, heading)
-	}
-	return blocks
-}
 
 // hostWantClean asserts that every check passed or did not apply, and that none had a repair.
 func hostWantClean(t *testing.T, report lab.Report) {

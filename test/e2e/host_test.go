@@ -26,7 +26,7 @@ func TestTheManualOnADebianHost(t *testing.T) {
 	h.Sh("systemctl stop '*.timer'")
 	follow := func(t *testing.T, heading string) string {
 		t.Helper()
-		commands := strings.Join(hostBlocks(t, "docs/deployments/libvirt-host.md", heading), "")
+		commands := manualCommands(t, "deployments/libvirt-host.md", heading, 1)[0]
 		return h.For(t).Env(timeout).Sh("cd /root/" + release + "\n" + commands)
 	}
 	follow(t, "Install")

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"virtlet-agent/test/lab"
 )
 
 // manualCommands returns the sh blocks under a heading of a page in docs/, down to the next heading.
@@ -24,4 +26,32 @@ func manualCommands(t *testing.T, page, heading string, count int) []string {
 		t.Fatalf("%s has %d blocks of commands under %q, and the test runs %d", page, len(blocks), heading, count)
 	}
 	return blocks
+}
+
+// Other tests run these DaemonSets with fewer checks. Here an API server takes the commands as they are written.
+func TestTheManualsCommandsForAClusterWorkAsWritten(t *testing.T) {
+	t.Parallel()
+	n := lab.NewNode(t)
+	s := runNewSite(t, n, runStartAPI(n), "compute-7", "agents")
+	a := s.start()
+	s.awaitSummary("profile")
+	admin := n.Env("IMAGE="+lab.AgentImage, "NODE="+s.name)
+	follow := func(page, heading string) string { return admin.Sh(manualCommands(t, page, heading, 1)[0]) }
+
+	for page, heading := range map[string]string{
+		"../README.md":                  "In a cluster",
+		"deployments/kubevirt.md":       "KubeVirt",
+		"deployments/libvirt-host.md":   "On Kubernetes nodes",
+		"deployments/openstack-helm.md": "Install",
+	} {
+		runWantText(t, follow(page, heading), "daemonset.apps/virtlet-agent created")
+		admin.Sh("kubectl -n kube-system delete daemonset virtlet-agent; kubectl delete validatingadmissionpolicybindings --all")
+	}
+	runWantText(t, follow("fleet.md", "`silence`"), "disk.space is capped at warn")
+
+	a.stop(t)
+	follow("conditions.md", "`uninstall`")
+	if ready := s.api.Condition(s.name, runReady); ready.Status != "" {
+		t.Errorf("uninstall has left %v", ready)
+	}
 }
