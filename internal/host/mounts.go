@@ -20,6 +20,7 @@ const tableLimit = 256 << 20
 type MountTable struct {
 	All []*mountinfo.Info
 
+	of   Process
 	root *mountinfo.Info
 	at   map[mountSite]*mountinfo.Info
 }
@@ -44,7 +45,7 @@ func (p Process) Mounts() (*MountTable, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &MountTable{All: all, at: make(map[mountSite]*mountinfo.Info, len(all))}
+	t := &MountTable{All: all, of: p, at: make(map[mountSite]*mountinfo.Info, len(all))}
 	for _, m := range all {
 		if m.ID != m.Parent {
 			t.at[mountSite{m.Parent, m.Mountpoint}] = m
@@ -55,6 +56,9 @@ func (p Process) Mounts() (*MountTable, error) {
 	}
 	return t, nil
 }
+
+// Reread returns the same process's table as it is now.
+func (t *MountTable) Reread() (*MountTable, error) { return t.of.Mounts() }
 
 // Holding returns the mount on which a resolved path lies, or would lie. It
 // descends as the kernel does, so a mount that is covered is never the answer.

@@ -23,6 +23,8 @@ type Guard struct {
 // A device is the number of a file system, which all its mounts share.
 type device struct{ major, minor int }
 
+func deviceOf(m *mountinfo.Info) device { return device{m.Major, m.Minor} }
+
 // A call is a system call that has not returned.
 type call struct {
 	mount *mountinfo.Info
@@ -43,10 +45,10 @@ func (g *Guard) Changed() <-chan struct{} { return g.changed }
 func (g *Guard) begin(mount *mountinfo.Info) (*call, bool) {
 	for {
 		g.mu.Lock()
-		earlier := g.calls[device{mount.Major, mount.Minor}]
+		earlier := g.calls[deviceOf(mount)]
 		if earlier == nil {
 			c := &call{mount: mount, since: time.Now(), overdue: make(chan struct{}), done: make(chan struct{})}
-			g.calls[device{mount.Major, mount.Minor}] = c
+			g.calls[deviceOf(mount)] = c
 			g.mu.Unlock()
 			return c, true
 		}
@@ -54,13 +56,35 @@ func (g *Guard) begin(mount *mountinfo.Info) (*call, bool) {
 		select {
 		case <-earlier.done:
 		case <-earlier.overdue:
-			return earlier, false
+			if deviceOf(earlier.mount) == deviceOf(mount) {
+				return earlier, false
+			}
 		}
 	}
 }
 
+// release frees a call's file system, and reports whether the call had it. The caller holds mu.
+func (g *Guard) release(c *call) bool {
+	had := g.calls[deviceOf(c.mount)] == c
+	if had {
+		delete(g.calls, deviceOf(c.mount))
+	}
+	return had
+}
+
+// move counts a call against another file system than the one that it began with.
+func (g *Guard) move(c *call, to *mountinfo.Info) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.release(c) && g.calls[deviceOf(to)] == nil {
+		g.calls[deviceOf(to)] = c
+	}
+	c.mount = to
+}
+
 // do makes a call on a file system. If that hangs, do stays behind with it, and calls giveUp from another goroutine.
-func (g *Guard) do(mount *mountinfo.Info, giveUp func(*call), syscall func() error) error {
+// Before that, it asks blame which mount the call has really gone to.
+func (g *Guard) do(mount *mountinfo.Info, blame func() *mountinfo.Info, giveUp func(*call), syscall func() error) error {
 	c, ours := g.begin(mount)
 	if !ours {
 		giveUp(c)
@@ -68,6 +92,7 @@ func (g *Guard) do(mount *mountinfo.Info, giveUp func(*call), syscall func() err
 	}
 	deadline, cancel := stall.WithTimeout(context.Background(), g.timeout)
 	inTime := context.AfterFunc(deadline, func() {
+		g.move(c, blame())
 		close(c.overdue)
 		giveUp(c)
 	})
@@ -76,7 +101,7 @@ func (g *Guard) do(mount *mountinfo.Info, giveUp func(*call), syscall func() err
 	cancel()
 
 	g.mu.Lock()
-	delete(g.calls, device{mount.Major, mount.Minor})
+	g.release(c)
 	g.mu.Unlock()
 	close(c.done)
 	if !late {

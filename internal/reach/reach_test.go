@@ -27,7 +27,18 @@ func newView(t *testing.T) (v *View, dir string) {
 	if user.UID == 0 {
 		user.UID = 65534
 	}
-	return NewGuard(time.Minute).View(host.Plain(dir), &host.MountTable{}, user), dir
+	return NewGuard(time.Minute).View(host.Plain(dir), setMounts(t, dir, ""), user), dir
+}
+
+// setMounts gives a tree a root file system and these further lines of mountinfo.
+func setMounts(t *testing.T, dir, more string) *host.MountTable {
+	err := os.MkdirAll(dir+"/proc/1", 0o755)
+	written := os.WriteFile(dir+"/proc/1/mountinfo", []byte("1 1 8:1 / / rw - ext4 /dev/sda1 rw\n"+more), 0o644)
+	mounts, read := host.Plain(dir).Process(1).Mounts()
+	if err = errors.Join(err, written, read); err != nil {
+		t.Fatal(err)
+	}
+	return mounts
 }
 
 func TestLinksResolveUnderTheRoot(t *testing.T) {
@@ -115,4 +126,30 @@ func TestHungStorageIsAskedOnceUntilItAnswers(t *testing.T) {
 			t.Errorf("after its answer, got %q, %v", data, err)
 		}
 	})
+}
+
+func TestAHangIsBlamedOnItsOwnMountThoughTheMountsChange(t *testing.T) {
+	const nfs = "2 1 0:50 / /srv/vms rw - nfs4 filer:/vms rw\n"
+	for name, mounts := range map[string][2]string{"mounted since": {"", nfs}, "unmounted since": {nfs, ""}} {
+		synctest.Test(t, func(t *testing.T) {
+			v, dir := newView(t)
+			v.mounts = setMounts(t, dir, mounts[0])
+			setMounts(t, dir, mounts[1])
+			answer := make(chan struct{})
+			defer close(answer)
+			go func() {
+				_, err := Open(t.Context(), v, "/srv/vms/disk", func(*os.File) (struct{}, error) { return <-answer, nil })
+				if o := AsObstacle(err); o == nil || o.Kind != Hung || o.At.Path != "/srv/vms" {
+					t.Errorf("%s: got %v, want /srv/vms to hang", name, err)
+				}
+			}()
+			synctest.Wait()
+			for _, when := range []string{"while the call is waited for", "after it was given up"} {
+				if _, err := v.Look(t.Context(), "/srv", Read); err != nil {
+					t.Errorf("%s, %s: %v", name, when, err)
+				}
+				time.Sleep(2 * time.Minute)
+			}
+		})
+	}
 }

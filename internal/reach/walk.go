@@ -153,13 +153,24 @@ func (w *walker) call(f File, syscall func(name string) error) error {
 		default:
 		}
 	}
-	return w.guard.do(f.Mount, giveUp, func() error {
+	return w.guard.do(f.Mount, func() *mountinfo.Info { return w.blame(f) }, giveUp, func() error {
 		for {
 			if err := syscall("." + f.Path); !errors.Is(err, unix.EINTR) {
 				return err
 			}
 		}
 	})
+}
+
+// blame returns the mount on which a call hangs. It may be newer than the view's table, and the file system
+// beneath it must not be taken for hung. One that has been unmounted meanwhile keeps the blame.
+func (w *walker) blame(f File) *mountinfo.Info {
+	if mounts, err := w.mounts.Reread(); err == nil {
+		if now := mounts.Holding(f.Path); now != nil && len(now.Mountpoint) > len(f.Mount.Mountpoint) {
+			return now
+		}
+	}
+	return f.Mount
 }
 
 func hasOption(m *mountinfo.Info, option string) bool {
