@@ -38,20 +38,27 @@ type schedule struct {
 	under    circumstances
 	next     time.Time
 	failures int
-	// credit is when all of causeBurst is available again.
-	credit time.Time
+	// A start that fails has its own budget, so that a round of edits cannot delay the answer to it.
+	changes, starts budget
 }
+
+// A budget is the time at which all of causeBurst is available again.
+type budget struct{ full time.Time }
+
+func (b *budget) spend()             { b.full = later(b.full, time.Now()).Add(causeEvery) }
+func (b *budget) allowed() time.Time { return b.full.Add(-(causeBurst - 1) * causeEvery) }
 
 func newSchedule() *schedule { return &schedule{due: make(chan struct{}, 1)} }
 
 // result calls boot if that is due.
 func (s *schedule) result(now circumstances, boot func() check.Result) check.Result {
-	if at := s.dueAt(now); time.Now().Before(at) {
+	at, payer := s.dueAt(now)
+	if time.Now().Before(at) {
 		s.wakeAt(at)
 		return s.last
 	}
-	if now != s.under {
-		s.credit = later(s.credit, time.Now()).Add(causeEvery)
+	if payer != nil {
+		payer.spend()
 	}
 	r := boot()
 	// Virtlet destroys every domain that it does not know as it starts, so one failure proves nothing.
@@ -69,14 +76,22 @@ func (s *schedule) result(now circumstances, boot func() check.Result) check.Res
 	return r
 }
 
-func (s *schedule) dueAt(now circumstances) time.Time {
-	if s.last.Status == check.StatusFail {
-		now.failedStarts = s.under.failedStarts // they tell nothing new
+// dueAt returns the time of the next boot and, unless that is the regular one, the budget that allows it.
+func (s *schedule) dueAt(now circumstances) (at time.Time, payer *budget) {
+	at = s.next
+	consider := func(b *budget) {
+		if b.allowed().Before(at) {
+			at, payer = b.allowed(), b
+		}
 	}
-	if allowed := s.credit.Add(-(causeBurst - 1) * causeEvery); now != s.under && allowed.Before(s.next) {
-		return allowed
+	// After a failure, further starts that fail tell nothing new.
+	if now.failedStarts != s.under.failedStarts && s.last.Status != check.StatusFail {
+		consider(&s.starts)
 	}
-	return s.next
+	if now.failedStarts = s.under.failedStarts; now != s.under {
+		consider(&s.changes)
+	}
+	return at, payer
 }
 
 func (s *schedule) wakeAt(at time.Time) {
