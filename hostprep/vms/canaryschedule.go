@@ -7,6 +7,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"virtlet-agent/internal/check"
 	"virtlet-agent/internal/env"
 	"virtlet-agent/internal/libvirt"
@@ -39,16 +41,16 @@ type schedule struct {
 	next     time.Time
 	failures int
 	// A start that fails has its own budget, so that a round of edits cannot delay the answer to it.
-	changes, starts budget
+	changes, starts *rate.Limiter
 }
 
-// A budget is the time at which all of causeBurst is available again.
-type budget struct{ full time.Time }
-
-func (b *budget) spend()             { b.full = later(b.full, time.Now()).Add(causeEvery) }
-func (b *budget) allowed() time.Time { return b.full.Add(-(causeBurst - 1) * causeEvery) }
-
-func newSchedule() *schedule { return &schedule{due: make(chan struct{}, 1)} }
+func newSchedule() *schedule {
+	return &schedule{
+		due:     make(chan struct{}, 1),
+		changes: rate.NewLimiter(rate.Every(causeEvery), causeBurst),
+		starts:  rate.NewLimiter(rate.Every(causeEvery), causeBurst),
+	}
+}
 
 // result calls boot if that is due.
 func (s *schedule) result(now circumstances, boot func() check.Result) check.Result {
@@ -58,7 +60,7 @@ func (s *schedule) result(now circumstances, boot func() check.Result) check.Res
 		return s.last
 	}
 	if payer != nil {
-		payer.spend()
+		payer.Reserve()
 	}
 	r := boot()
 	// Virtlet destroys every domain that it does not know as it starts, so one failure proves nothing.
@@ -77,19 +79,20 @@ func (s *schedule) result(now circumstances, boot func() check.Result) check.Res
 }
 
 // dueAt returns the time of the next boot and, unless that is the regular one, the budget that allows it.
-func (s *schedule) dueAt(now circumstances) (at time.Time, payer *budget) {
+func (s *schedule) dueAt(now circumstances) (at time.Time, payer *rate.Limiter) {
 	at = s.next
-	consider := func(b *budget) {
-		if b.allowed().Before(at) {
-			at, payer = b.allowed(), b
+	consider := func(budget *rate.Limiter) {
+		wait := time.Duration((1 - budget.Tokens()) * float64(causeEvery))
+		if allowed := time.Now().Add(wait); allowed.Before(at) {
+			at, payer = allowed, budget
 		}
 	}
 	// After a failure, further starts that fail tell nothing new.
 	if now.failedStarts != s.under.failedStarts && s.last.Status != check.StatusFail {
-		consider(&s.starts)
+		consider(s.starts)
 	}
 	if now.failedStarts = s.under.failedStarts; now != s.under {
-		consider(&s.changes)
+		consider(s.changes)
 	}
 	return at, payer
 }
@@ -104,13 +107,6 @@ func (s *schedule) wakeAt(at time.Time) {
 		default:
 		}
 	})
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 // canaryInputs returns the daemon's files whose change calls for a new canary.
