@@ -4,7 +4,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,15 +23,11 @@ const (
 	chartDaemonSet    = "libvirt-libvirt-default"
 )
 
-// chartManual returns the first block of code under a heading of the page on OpenStack-Helm.
+const chartPage = "deployments/openstack-helm.md"
+
 func chartManual(t *testing.T, heading string) string {
 	t.Helper()
-	block := regexp.MustCompile("(?s)# " + heading + "\n[^#]*?(?:#[a-z][^#]*?)*?```\\w+\n(.*?)```")
-	match := block.FindStringSubmatch(deploySource(t, "docs/deployments/openstack-helm.md"))
-	if match == nil {
-		t.Fatalf("the manual has no code under %q", heading)
-	}
-	return match[1]
+	return manualCommands(t, chartPage, heading, 1)[0]
 }
 
 // chartCopy copies a directory of the project into the lab's /root.
@@ -168,7 +163,7 @@ func TestTheAgentBesideAChartLikeOpenStackHelms(t *testing.T) {
 	})
 
 	step("with the manual's toleration, the node is tainted and its pod can still be replaced", func(t *testing.T, s chartSite) {
-		s.WriteFile("/root/tolerate.yaml", chartManual(t, "The label and the taint"))
+		s.WriteFile("/root/tolerate.yaml", manualBlocks(t, chartPage, "The label and the taint", "yaml", 1)[0])
 		s.WriteFile("/run/hold-secrets", "")
 		s.admin(helm3, `helm upgrade libvirt "$CHART" -n openstack -f tolerate.yaml`)
 		lab.Eventually(t, "the taint", s.tainted)

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -49,7 +48,7 @@ func helmSteps(step func(string, func(*testing.T, *lab.Cluster))) {
 			c.Apply(fmt.Sprintf(helmOperatorKind, kind, strings.ToLower(kind)+"s"))
 		}
 		c.Kubectl("wait", "--for=condition=Established", "crd", "--all")
-		values := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindStringSubmatch(deploySource(t, "docs/"+helmPage))[1]
+		values := manualBlocks(t, helmPage, "Install", "yaml", 1)[0]
 		c.WriteExecutable("/usr/local/sbin/check-disks", "#!/bin/sh\n[ ! -e /run/bad-disk ]\n")
 		c.WriteFile("/root/values.yaml", strings.Replace(values, "config:\n",
 			"config:\n  skip: [kvm]\n  timeout: 1m\n  site: [{name: disks, command: [/usr/local/sbin/check-disks], every: 1s}]\n", 1))
