@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"virtlet-agent/internal/host"
 	"virtlet-agent/internal/watch"
 )
@@ -23,13 +25,27 @@ func followFile(ctx context.Context, path string, interval time.Duration, reload
 	if err != nil {
 		return err
 	}
-	timer := time.NewTimer(quiet) // the file may have changed since the command read it
-	watcher.Follow(ctx, []string{path}, func(watch.Change) { timer.Reset(quiet) })
+	changed := make(chan struct{}, 1)
+	watcher.Follow(ctx, []string{path}, func(watch.Change) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})
 	go func() {
+		timer, seen := time.NewTimer(quiet), lastChange(path) // the file may have changed since the command read it
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
+			case <-changed:
+				seen = lastChange(path)
+				timer.Reset(quiet)
 			case <-timer.C:
+				if now := lastChange(path); now != seen { // its event is still on the way
+					seen = now
+					timer.Reset(quiet)
+					continue
+				}
 				timer.Reset(interval)
 				reload()
 			}
@@ -37,4 +53,13 @@ func followFile(ctx context.Context, path string, interval time.Duration, reload
 		watcher.Close()
 	}()
 	return nil
+}
+
+// lastChange is zero for a file that is not there.
+func lastChange(path string) unix.Timespec {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return unix.Timespec{}
+	}
+	return st.Ctim
 }
